@@ -1,0 +1,1 @@
+//! A thread-safe frequency tracker.

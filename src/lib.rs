@@ -1,0 +1,15 @@
+//! A transparent Redis sharding proxy.
+
+pub mod hotring;
+pub mod ring;
+
+mod command;
+mod config;
+mod glob;
+mod hot;
+mod link;
+mod net;
+mod recipes;
+mod resize;
+mod resp;
+mod topology;

@@ -1,0 +1,1 @@
+//! Limiter and lock commands.

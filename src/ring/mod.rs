@@ -1,0 +1,1 @@
+//! Key to token to node.

@@ -1,0 +1,1 @@
+//! Several proxies on etcd, and Sentinel failover.

@@ -1,0 +1,1 @@
+//! Real client libraries and frameworks.

@@ -1,0 +1,1 @@
+//! Every family of commands, beside one plain Redis.

@@ -1,0 +1,1 @@
+//! Framing, order and faults on the data path.

@@ -1,0 +1,1 @@
+//! The hot-key report, clamps and the cache.

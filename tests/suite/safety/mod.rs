@@ -1,0 +1,1 @@
+//! Limits, users, TLS, reloads and shutdown.

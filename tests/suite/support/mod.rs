@@ -1,0 +1,1 @@
+//! Servers, proxies and clients for the tests.
