@@ -1,1 +1,5 @@
 //! Hot keys.
+
+mod settings;
+
+pub use settings::{ClampRule, InvalidSetting, Scope, Settings};
