@@ -1,1 +1,15 @@
-//! Addresses and sockets.
+//! Addresses and sockets: TCP, Unix and TLS, towards clients and towards nodes.
+
+mod address;
+mod dial;
+mod listen;
+mod secret;
+mod stream;
+mod tls;
+
+pub use address::{AddressError, Endpoint, Host, NodeAddress, SentinelAddress};
+pub use dial::{DialSettings, Dialer};
+pub use listen::{Incoming, ListenAddress, Listener};
+pub use secret::Secret;
+pub use stream::Stream;
+pub use tls::{ClientTlsSettings, ServerTls, ServerTlsSettings, TlsError};

@@ -1,1 +1,152 @@
-//! Key to token to node.
+//! Placement: which node holds a key.
+//!
+//! A key maps to a *token* (its database, its group, its hash tag or itself), and a token maps to a node by consistent
+//! hashing. Keys with one token always live together. Placement is a storage format and never changes between releases.
+//!
+//! ```
+//! use ringway::ring::{Ring, Settings};
+//!
+//! let ring = Ring::new(&Settings::default(), [("a", 1), ("b", 1), ("c", 2)])?;
+//! assert_eq!(ring.token(0, b"cart:{42}:items"), b"42");
+//! assert_eq!(ring.locate(0, b"cart:{42}:items"), ring.locate(0, b"user:{42}"));
+//! # Ok::<(), ringway::ring::Error>(())
+//! ```
+
+mod circle;
+mod hash;
+mod ketama;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use std::collections::BTreeSet;
+
+use circle::{Circle, Point};
+pub use settings::{Hash, KeyHash, Settings};
+use tokens::Tokens;
+
+/// The most points that one ring may have, over all its nodes.
+pub const MAX_POINTS: u64 = 2_000_000;
+
+/// An immutable placement of keys on nodes. Lookups do not allocate.
+#[derive(Clone, Debug)]
+pub struct Ring {
+    hash: Hash,
+    key_hash: KeyHash,
+    tokens: Tokens,
+    circle: Circle,
+    nodes: usize,
+}
+
+/// Why a ring could not be built.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The list of nodes is empty.
+    #[error("a ring needs at least one node")]
+    NoNodes,
+    /// Two nodes have this name.
+    #[error("two nodes are named {0:?}; give each a name of its own")]
+    DuplicateName(String),
+    /// This node has a weight of zero.
+    #[error("node {0:?} has weight 0; a weight is 1 or more")]
+    ZeroWeight(String),
+    /// `vnodes` is zero.
+    #[error("vnodes is 0; it must be 1 or more")]
+    ZeroVnodes,
+    /// The ring would have this many points, which is over [`MAX_POINTS`].
+    #[error("the ring would have {0} points, and the most is {MAX_POINTS}; lower vnodes or the weights")]
+    TooManyPoints(u64),
+    /// The hash tag is neither empty nor two bytes.
+    #[error("a hash tag is two ASCII characters, such as \"{{}}\", or \"\" for none")]
+    BadHashTag,
+}
+
+impl Ring {
+    /// Builds the ring of these nodes, each a name and a weight. Their order has no effect on placement; lookups
+    /// return indexes into it.
+    pub fn new<'a>(settings: &Settings, nodes: impl IntoIterator<Item = (&'a str, u32)>) -> Result<Ring, Error> {
+        let nodes: Vec<_> = nodes.into_iter().collect();
+        validate(settings, &nodes)?;
+        let tokens = Tokens::new(settings)?;
+        let points = match settings.hash {
+            Hash::Md5 => virtual_nodes(&nodes, settings.vnodes, hash::md5),
+            Hash::Xxh3 => virtual_nodes(&nodes, settings.vnodes, hash::xxh3),
+            Hash::Ketama => ketama::points(&nodes),
+        };
+        let circle = Circle::new(points).ok_or(Error::NoNodes)?;
+        Ok(Ring { hash: settings.hash, key_hash: settings.key_hash, tokens, circle, nodes: nodes.len() })
+    }
+
+    /// The bytes that decide where `key` lives: `db:N` in a whole database, else `group:NAME` for the first group by
+    /// name that matches, else the key's hash tag, else the key.
+    #[inline]
+    pub fn token<'a>(&'a self, db: u32, key: &'a [u8]) -> &'a [u8] {
+        self.tokens.of(db, key)
+    }
+
+    /// The index of the node that owns `token`.
+    #[inline]
+    pub fn owner(&self, token: &[u8]) -> usize {
+        if self.nodes == 1 {
+            return 0;
+        }
+        self.circle.owner(match self.hash {
+            Hash::Md5 => hash::md5(token),
+            Hash::Xxh3 => hash::xxh3(token),
+            Hash::Ketama => ketama::position(self.key_hash, token),
+        })
+    }
+
+    /// The index of the node that holds `key` in database `db`.
+    #[inline]
+    pub fn locate(&self, db: u32, key: &[u8]) -> usize {
+        self.owner(self.token(db, key))
+    }
+
+    /// The index of the node that holds all of `db`, if it is a whole database.
+    pub fn whole_database(&self, db: u32) -> Option<usize> {
+        self.tokens.of_database(db).map(|token| self.owner(token))
+    }
+
+    /// The fraction of the hash space that each node owns. The fractions add up to 1.
+    pub fn shares(&self) -> Vec<f64> {
+        let mut shares = vec![0.0; self.nodes];
+        for (node, length) in self.arcs() {
+            shares[node] += length;
+        }
+        shares
+    }
+
+    /// The arcs of the ring in order from zero, each as its owner's index and its fraction of the hash space.
+    pub fn arcs(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.circle.arcs()
+    }
+}
+
+fn validate(settings: &Settings, nodes: &[(&str, u32)]) -> Result<(), Error> {
+    let mut names = BTreeSet::new();
+    for &(name, weight) in nodes {
+        if !names.insert(name) {
+            return Err(Error::DuplicateName(name.to_owned()));
+        }
+        if weight == 0 {
+            return Err(Error::ZeroWeight(name.to_owned()));
+        }
+    }
+    let points = match settings.hash {
+        Hash::Ketama => nodes.len() as u64 * u64::from(ketama::POINTS_PER_NODE),
+        _ if settings.vnodes == 0 => return Err(Error::ZeroVnodes),
+        _ => nodes.iter().map(|&(_, weight)| u64::from(weight)).sum::<u64>().saturating_mul(settings.vnodes.into()),
+    };
+    if points > MAX_POINTS { Err(Error::TooManyPoints(points)) } else { Ok(()) }
+}
+
+fn virtual_nodes(nodes: &[(&str, u32)], vnodes: u32, hash: fn(&[u8]) -> u128) -> Vec<Point> {
+    let mut points = Vec::new();
+    for (node, &(name, weight)) in (0..).zip(nodes) {
+        points.extend((0..vnodes * weight).map(|i| Point { position: hash(format!("{name}:{i}").as_bytes()), node }));
+    }
+    points
+}
