@@ -1,1 +1,28 @@
-//! The command table.
+//! The command table: for each command its arity, its keys, its flags and how the proxy serves it.
+//!
+//! `rows` lists what Redis and Valkey know today, `learn` adds what the nodes know besides, and [`Table::find`] takes a
+//! request to its [`Spec`]. `docs/commands.md` is generated from the same rows.
+
+pub mod describe;
+
+mod keys;
+mod learn;
+mod options;
+mod rejection;
+mod rows;
+mod serve;
+mod spec;
+mod table;
+
+#[cfg(test)]
+pub mod tests;
+
+pub use keys::Keys;
+pub use options::{StreamRead, is_option};
+pub use rejection::Rejection;
+pub use serve::{Block, Client, Connection, Keyspace, Move, PubSub, Recipe, Script, Serve, Server, Split, Transaction};
+pub use spec::{Flags, Spec};
+pub use table::Table;
+
+/// Every [`Spec::id`] is below this, so a plain array can hold a counter for each command.
+pub const MAX_IDS: usize = 1024;

@@ -1,0 +1,81 @@
+//! Commands for keys of any type, and those that group other commands.
+
+use super::*;
+
+#[rustfmt::skip]
+pub const KEYSPACE: &[Spec] = &[
+    row("copy", -3, W, COPY, Copy),
+    row("dbsize", 1, R, NONE, Keyspace(Keyspace::Dbsize)),
+    row("del", -2, W, ALL, Split(Split::Sum)),
+    row("dump", 2, R, ONE, Keyed),
+    row("exists", -2, R, ALL, Split(Split::Sum)),
+    row("expire", -3, W, ONE, Keyed),
+    row("expireat", -3, W, ONE, Keyed),
+    row("expiretime", 2, R, ONE, Keyed),
+    row("flushall", -1, W | UNCHECKED, NONE, Keyspace(Keyspace::Flush)),
+    row("flushdb", -1, W | UNCHECKED, NONE, Keyspace(Keyspace::Flush)),
+    row("keys", 2, R | UNCHECKED, NONE, Keyspace(Keyspace::Keys)),
+    refused("migrate", -6, MOVES_KEYS),
+    row("move", 3, W, ONE, MoveDb),
+    container("object"),
+    row("object|encoding", 3, R, SECOND, Keyed),
+    row("object|freq", 3, R, SECOND, Keyed),
+    row("object|help", 2, 0, NONE, AnyNode),
+    row("object|idletime", 3, R, SECOND, Keyed),
+    row("object|refcount", 3, R, SECOND, Keyed),
+    row("persist", 2, W, ONE, Keyed),
+    row("pexpire", -3, W, ONE, Keyed),
+    row("pexpireat", -3, W, ONE, Keyed),
+    row("pexpiretime", 2, R, ONE, Keyed),
+    row("pttl", 2, R, ONE, Keyed),
+    row("randomkey", 1, R | UNCHECKED, NONE, Keyspace(Keyspace::Randomkey)),
+    row("rename", 3, W, TWO, Move(Move::Rename)),
+    row("renamenx", 3, W, TWO, Move(Move::Renamenx)),
+    row("restore", -4, W, ONE, Keyed),
+    row("restore-asking", -4, W, ONE, Keyed),
+    row("scan", -2, R | UNCHECKED, NONE, Keyspace(Keyspace::Scan)),
+    row("sort", -2, W | UNCHECKED, SORT, Sort),
+    row("sort_ro", -2, R | UNCHECKED, ONE, Sort),
+    row("swapdb", 3, W | UNCHECKED, NONE, Keyspace(Keyspace::Swapdb)),
+    row("touch", -2, R, ALL, Split(Split::Sum)),
+    row("ttl", 2, R, ONE, Keyed),
+    row("type", 2, R | CACHE, ONE, Keyed),
+    row("unlink", -2, W, ALL, Split(Split::Sum)),
+];
+
+#[rustfmt::skip]
+pub const TRANSACTIONS: &[Spec] = &[
+    row("discard", 1, 0, NONE, Transaction(Transaction::Discard)),
+    row("exec", 1, 0, NONE, Transaction(Transaction::Exec)),
+    row("multi", 1, 0, NONE, Transaction(Transaction::Multi)),
+    row("unwatch", 1, 0, NONE, Transaction(Transaction::Unwatch)),
+    row("watch", -2, 0, ALL, Transaction(Transaction::Watch)),
+];
+
+#[rustfmt::skip]
+pub const SCRIPTING: &[Spec] = &[
+    row("eval", -3, W | UNCHECKED, COUNTED_SECOND, Eval),
+    row("eval_ro", -3, R | UNCHECKED, COUNTED_SECOND, Eval),
+    row("evalsha", -3, W | UNCHECKED, COUNTED_SECOND, Evalsha),
+    row("evalsha_ro", -3, R | UNCHECKED, COUNTED_SECOND, Evalsha),
+    row("fcall", -3, W | UNCHECKED, COUNTED_SECOND, Fcall),
+    row("fcall_ro", -3, R | UNCHECKED, COUNTED_SECOND, Fcall),
+    container("function"),
+    row("function|delete", 3, W | UNCHECKED, NONE, Script(Script::FunctionChange)),
+    row("function|dump", 2, 0, NONE, AnyNode),
+    row("function|flush", -2, W | UNCHECKED, NONE, Script(Script::FunctionChange)),
+    row("function|help", 2, 0, NONE, AnyNode),
+    row("function|kill", 2, W | UNCHECKED, NONE, Script(Script::FunctionKill)),
+    row("function|list", -2, 0, NONE, AnyNode),
+    row("function|load", -3, W | UNCHECKED, NONE, Script(Script::FunctionChange)),
+    row("function|restore", -3, W | UNCHECKED, NONE, Script(Script::FunctionChange)),
+    row("function|stats", 2, 0, NONE, AnyNode),
+    container("script"),
+    refused("script|debug", -3, SHARED_LINK),
+    row("script|exists", -3, 0, NONE, Script(Script::Exists)),
+    row("script|flush", -2, W | UNCHECKED, NONE, Script(Script::Flush)),
+    row("script|help", 2, 0, NONE, AnyNode),
+    row("script|kill", 2, W | UNCHECKED, NONE, Script(Script::Kill)),
+    row("script|load", 3, UNCHECKED, NONE, Script(Script::Load)),
+    row("script|show", 3, 0, NONE, Script(Script::Show)),
+];

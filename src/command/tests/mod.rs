@@ -1,0 +1,1 @@
+//! The table, checked against itself and against a real server.
