@@ -1,1 +1,35 @@
-//! Limiter and lock commands.
+//! The limiter and lock commands. Each is checked here, and then runs as one Lua script on its key's node.
+//!
+//! The scripts trust their arguments, and their replies go to the client as they are.
+
+mod arguments;
+mod call;
+mod limiter;
+mod lock;
+mod outcome;
+mod script;
+
+#[cfg(test)]
+mod tests;
+
+pub use call::Call;
+pub use outcome::{Outcome, outcome};
+pub use script::{Script, scripts};
+
+use crate::command::Recipe;
+use crate::resp::Request;
+
+/// Holds the last fence that a node gave out, in decimal. It is in database 0, whichever database a lock is in.
+pub const FENCE_KEY: &str = "__ringway:fence";
+
+/// The script call that serves `request`, or the text of the error that it gets instead.
+pub fn prepare(recipe: Recipe, request: Request<'_>) -> Result<Call, String> {
+    match recipe {
+        Recipe::LimitHit => limiter::hit(request),
+        Recipe::LimitPeek => limiter::peek(request),
+        Recipe::Throttle => limiter::throttle(request),
+        Recipe::LockAcquire => lock::acquire(request),
+        Recipe::LockExtend => lock::extend(request),
+        Recipe::LockRelease => Ok(lock::release(request)),
+    }
+}

@@ -1,0 +1,1 @@
+//! The scripts, run on a real server.
