@@ -192,8 +192,8 @@ fn split_login<'a>(scheme: &str, rest: &'a str) -> (&'a str, &'a str) {
     .unwrap_or(("", rest))
 }
 
-/// As in redis-cli, a login with no colon is a password.
-fn parse_login(login: &str) -> Result<(Option<String>, Option<Secret>), AddressError> {
+/// Parses the percent-encoded `user:password` of a URL. As in redis-cli, a login with no colon is a password.
+pub fn parse_login(login: &str) -> Result<(Option<String>, Option<Secret>), AddressError> {
     let (user, password) = login.split_once(':').unwrap_or(("", login));
     Ok((decode(user)?, decode(password)?.map(Secret::from)))
 }

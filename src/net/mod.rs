@@ -7,7 +7,7 @@ mod secret;
 mod stream;
 mod tls;
 
-pub use address::{AddressError, Endpoint, Host, NodeAddress, SentinelAddress};
+pub use address::{AddressError, Endpoint, Host, NodeAddress, SentinelAddress, parse_login};
 pub use dial::{DialSettings, Dialer};
 pub use listen::{Incoming, ListenAddress, Listener};
 pub use secret::Secret;

@@ -23,7 +23,7 @@ use super::Stream;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The PEM files for TLS towards clients.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ServerTlsSettings {
     pub cert: PathBuf,
     pub key: PathBuf,
@@ -152,6 +152,7 @@ impl ClientTls {
     }
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds with nothing but a C compiler")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }

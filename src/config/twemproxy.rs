@@ -1,0 +1,182 @@
+//! Turns a pool of twemproxy's configuration into one that places every key on the same node.
+
+use std::path::Path;
+
+use super::schema::{self, KEY_HASHES, MAX_DATABASE};
+use super::value::{Result, Value};
+use super::{ConfigError, document, text};
+use crate::net::{Endpoint, Host, ListenAddress};
+use crate::ring::KeyHash;
+
+/// libmemcached leaves this port out of a server's name on the ring, and twemproxy follows it.
+const MEMCACHED_PORT: &str = "11211";
+
+/// A converted pool.
+#[derive(Debug)]
+pub struct Import {
+    pub yaml: String,
+    /// What was dropped, or will behave differently.
+    pub warnings: Vec<String>,
+}
+
+/// Converts the pool named `pool`, or the file's only one.
+pub fn import(path: &Path, pool: Option<&str>) -> Result<Import> {
+    text::read(path).and_then(|yaml| convert(&yaml, pool)).map_err(|error| error.in_file(Some(path)))
+}
+
+pub(super) fn convert(yaml: &str, wanted: Option<&str>) -> Result<Import> {
+    let document = document::parse(yaml)?;
+    let pools = Value::root(&document, None).entries()?;
+    let mut candidates = pools.iter().filter(|&&(name, _)| wanted.is_none_or(|wanted| wanted == name));
+    let (Some((name, value)), None) = (candidates.next(), candidates.next()) else {
+        let names: Vec<_> = pools.iter().map(|(name, _)| name.escape_debug().to_string()).collect();
+        let problem = match names.as_slice() {
+            [] => "it has no pools".to_owned(),
+            names => format!("choose one of its pools with --pool: {}", names.join(", ")),
+        };
+        return Err(ConfigError::new(None, problem));
+    };
+    let pool = Pool::read(value)?;
+    Ok(Import { yaml: pool.to_yaml(name), warnings: pool.warnings })
+}
+
+#[derive(Default)]
+struct Pool {
+    listen: Option<ListenAddress>,
+    servers: Vec<Server>,
+    key_hash: KeyHash,
+    hash_tag: String,
+    password: Option<String>,
+    database: u32,
+    timeout_ms: Option<u32>,
+    warnings: Vec<String>,
+}
+
+struct Server {
+    name: String,
+    address: Endpoint,
+    weight: u32,
+}
+
+impl Pool {
+    fn read(settings: &Value<'_>) -> Result<Pool> {
+        let mut pool = Pool::default();
+        let mut is_redis = false;
+        for (key, value) in settings.entries()? {
+            match key {
+                "redis" => is_redis = value.switch()?,
+                "listen" => pool.read_listen(&value)?,
+                "servers" => pool.servers = value.list(|server| server.parse_with(Server::parse))?,
+                "hash" => {
+                    pool.key_hash = value.choice(KEY_HASHES).map_err(|_| unmatched(&value, "fnv1a_64 and md5"))?
+                }
+                "distribution" => value.choice(&[("ketama", ())]).map_err(|_| unmatched(&value, "ketama"))?,
+                "hash_tag" => pool.hash_tag = schema::hash_tag(&value)?,
+                "redis_auth" => pool.password = Some(value.word()?),
+                "redis_db" => pool.database = value.integer_in(0..=MAX_DATABASE)?,
+                "timeout" => pool.timeout_ms = Some(value.integer()?).filter(|&ms| ms > 0),
+                _ => pool.warnings.push(format!("dropped {}: {}", key.escape_debug(), why_dropped(key))),
+            }
+        }
+        if !is_redis {
+            let problem = "without `redis: true` this is a memcached pool, and ringway speaks only to Redis";
+            return Err(settings.at("redis").error(problem));
+        }
+        if pool.servers.is_empty() {
+            return Err(settings.at("servers").error("the pool lists no servers"));
+        }
+        if pool.timeout_ms.is_none() {
+            pool.warnings.push("the pool has no timeout; ringway waits 5s for a node unless `timeout` is set".into());
+        }
+        let address = pool.listen.as_ref().and_then(ListenAddress::socket_addr);
+        if pool.password.is_none() && address.is_some_and(|address| !address.ip().is_loopback()) {
+            let fix = "add `users`, or set `protected_mode: false`";
+            pool.warnings.push(format!("with no password, ringway serves only local clients; {fix}"));
+        }
+        Ok(pool)
+    }
+
+    fn read_listen(&mut self, value: &Value<'_>) -> Result<()> {
+        self.listen = Some(value.parse_with(|text| match text.rsplit_once(' ') {
+            Some((path, _mode)) if path.starts_with('/') => {
+                self.warnings.push("dropped the socket's mode: it follows the umask of the process".into());
+                path.parse()
+            }
+            _ => bracket_ipv6(text).parse(),
+        })?);
+        Ok(())
+    }
+
+    fn to_yaml(&self, name: &str) -> String {
+        let mut lines = vec![format!("# The twemproxy pool {name:?}. Names and weights decide where keys live.")];
+        lines.extend(self.listen.iter().map(|address| format!("listen: {}", quote(&address.to_string()))));
+        lines.push("nodes:".to_owned());
+        let password = self.password.as_deref().map(|text| format!(", password: {}", quote(text))).unwrap_or_default();
+        lines.extend(self.servers.iter().map(|Server { name, address, weight }| {
+            format!(
+                "  - {{name: {}, address: {}, weight: {weight}{password}}}",
+                quote(name),
+                quote(&address.to_string())
+            )
+        }));
+        lines.push(format!(
+            "ring:\n  hash: ketama\n  key_hash: {}\n  hash_tag: {}",
+            self.key_hash,
+            quote(&self.hash_tag)
+        ));
+        lines.extend((self.database != 0).then(|| format!("database: {}", self.database)));
+        lines.extend(self.timeout_ms.map(|ms| format!("timeout: {ms}ms")));
+        lines.extend(self.password.is_some().then(|| format!("users:\n  - {{name: default{password}}}")));
+        lines.join("\n") + "\n"
+    }
+}
+
+impl Server {
+    fn parse(text: &str) -> std::result::Result<Server, String> {
+        const FORM: &str = "expected host:port:weight or /path:weight, and then an optional name";
+        let (place, name) = text.rsplit_once(' ').map_or((text, None), |(place, name)| (place.trim_end(), Some(name)));
+        let (place, weight) = place.rsplit_once(':').ok_or(FORM)?;
+        let weight = weight.parse().ok().filter(|&weight| weight > 0).ok_or(FORM)?;
+        let (host, default_name) = if place.starts_with('/') {
+            // twemproxy takes the path and the colon that would come before a port.
+            (Host::Unix(place.into()), format!("{place}:"))
+        } else {
+            let (host, port) = place.rsplit_once(':').ok_or(FORM)?;
+            let name = if port == MEMCACHED_PORT { host } else { place };
+            (Host::parse_tcp(&bracket_ipv6(place), None).map_err(|error| error.to_string())?, name.to_owned())
+        };
+        Ok(Server { name: name.map_or(default_name, str::to_owned), address: host.into(), weight })
+    }
+}
+
+fn unmatched(value: &Value<'_>, supported: &str) -> ConfigError {
+    let typed = value.text().unwrap_or_default();
+    value.error(format!("ringway cannot place keys as {typed:?} does; it matches only {supported}"))
+}
+
+fn why_dropped(key: &str) -> &'static str {
+    match key {
+        "auto_eject_hosts" | "server_failure_limit" => {
+            "a node that is down keeps its keys, which fail until it is back"
+        }
+        "server_retry_timeout" => "ringway reconnects with a back-off of its own",
+        "server_connections" | "preconnect" => "each worker keeps its own links to the nodes",
+        "client_connections" => "see limits.clients",
+        "tcpkeepalive" => "keep-alive is on by default; see keepalive",
+        "backlog" => "ringway takes the largest backlog that the system allows",
+        _ => "ringway has no such setting",
+    }
+}
+
+/// twemproxy writes an IPv6 address and its port with no brackets.
+fn bracket_ipv6(place: &str) -> String {
+    match place.rsplit_once(':') {
+        Some((ip, port)) if ip.parse::<std::net::Ipv6Addr>().is_ok() => format!("[{ip}]:{port}"),
+        _ => place.to_owned(),
+    }
+}
+
+/// A JSON string is also a YAML one.
+fn quote(text: &str) -> String {
+    serde_json::Value::from(text.replace("${", "$${")).to_string()
+}
