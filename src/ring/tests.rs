@@ -38,6 +38,16 @@ fn md5_placement_is_frozen() {
     assert_vectors(Hash::Md5, include_str!("../../tests/vectors/md5-ring.json"));
 }
 
+#[test]
+fn xxh3_placement_is_frozen() {
+    assert_vectors(Hash::Xxh3, include_str!("../../tests/vectors/xxh3-ring.json"));
+}
+
+#[test]
+fn ketama_places_keys_where_twemproxy_did() {
+    assert_vectors(Hash::Ketama, include_str!("../../tests/vectors/ketama-ring.json"));
+}
+
 fn three_nodes(settings: &Settings) -> Ring {
     Ring::new(settings, [("a", 1), ("b", 1), ("c", 1)]).unwrap()
 }
