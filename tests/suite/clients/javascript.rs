@@ -1,0 +1,20 @@
+//! Node.js clients and frameworks.
+
+use super::passes;
+use crate::support::Fleet;
+use crate::support::programs::node;
+
+#[test]
+fn ioredis_works_with_its_defaults() {
+    passes(&Fleet::start(3), node("ioredis.cjs"), &[]);
+}
+
+#[test]
+fn node_redis_works_with_its_defaults() {
+    passes(&Fleet::start(3), node("node_redis.cjs"), &[]);
+}
+
+#[test]
+fn bullmq_runs_jobs_and_flows_with_no_configuration() {
+    passes(&Fleet::start(3), node("bullmq.cjs"), &[]);
+}
