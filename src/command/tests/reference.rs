@@ -1,0 +1,116 @@
+//! The tables in `docs/commands.md`, made from the rows.
+
+use std::fmt::Write;
+use std::{env, fs};
+
+use crate::command::{
+    Block, Client, Connection, Flags, Keyspace, PubSub, Recipe, Script, Serve, Server, Spec, Split, Transaction, rows,
+};
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
+const REWRITE: &str = "RINGWAY_REWRITE_DOCS";
+const MARKER: &str =
+    "<!-- The rest is generated: RINGWAY_REWRITE_DOCS=1 cargo test --lib command::tests::reference -->\n";
+
+#[test]
+fn the_reference_is_up_to_date() {
+    let page = fs::read_to_string(PAGE).unwrap();
+    let (introduction, _) = page.split_once(MARKER).expect("the page has its marker");
+    let fresh = format!("{introduction}{MARKER}{}", tables());
+    if env::var_os(REWRITE).is_some() {
+        fs::write(PAGE, fresh).unwrap();
+    } else {
+        assert!(page == fresh, "docs/commands.md is stale; run this test with {REWRITE}=1");
+    }
+}
+
+fn tables() -> String {
+    let mut out = String::new();
+    for (family, rows) in rows::FAMILIES {
+        writeln!(out, "\n## {family}\n\n| Commands | How they are served | Atomic |\n|---|---|---|").unwrap();
+        let mut groups = group(rows.iter().filter(|row| row.serve != rows::CONTAINER), |row| treatment(row.serve));
+        groups.sort_by_key(|(_, rows)| (matches!(rows[0].serve, Serve::Refused(_)), rows[0].serve != Serve::Keyed));
+        for ((how, atomic), rows) in groups {
+            writeln!(out, "| {} | {how} | {atomic} |", names(rows)).unwrap();
+        }
+    }
+    out.push_str("\n## Commands with special rules\n\n| Rule | Commands |\n|---|---|\n");
+    for (rule, flag) in [
+        ("Only for an `admin` user", Flags::ADMIN),
+        ("Not for a user who is confined to key globs", Flags::DENY_CONFINED),
+        ("Not inside `MULTI`", Flags::NO_MULTI),
+        ("The hot-key cache may answer them", Flags::CACHEABLE),
+    ] {
+        let flagged = rows::FAMILIES.iter().flat_map(|family| family.1).filter(|row| row.flags.has(flag));
+        writeln!(out, "| {rule} | {} |", names(flagged)).unwrap();
+    }
+    out
+}
+
+/// The rows that share a key, in the order in which the keys first appear.
+fn group<'a, K: PartialEq>(rows: impl Iterator<Item = &'a Spec>, key: impl Fn(&Spec) -> K) -> Vec<(K, Vec<&'a Spec>)> {
+    let mut groups: Vec<(K, Vec<_>)> = Vec::new();
+    for row in rows {
+        match groups.iter_mut().find(|group| group.0 == key(row)) {
+            Some(group) => group.1.push(row),
+            None => groups.push((key(row), vec![row])),
+        }
+    }
+    groups
+}
+
+fn names<'a>(rows: impl IntoIterator<Item = &'a Spec>) -> String {
+    let name = |row: &Spec| format!("`{}`", row.name.to_uppercase().replace('|', " "));
+    rows.into_iter().map(name).collect::<Vec<_>>().join(", ")
+}
+
+/// How a command is served, and whether that is atomic.
+#[rustfmt::skip]
+fn treatment(serve: Serve) -> (String, &'static str) {
+    const YES: &str = "yes";
+    const ONE: &str = "on one node";
+    const EACH: &str = "on each node";
+    const NO: &str = "no";
+    let (how, atomic) = match serve {
+        Serve::Refused(reason) => return (format!("**Refused:** {reason}."), ""),
+        Serve::Keyed => ("Sent to the key's node.", YES),
+        Serve::Split(Split::Mget | Split::Mset | Split::Sum) => ("[Split](#keys-on-several-nodes) by node.", EACH),
+        Serve::Msetnx => ("Across nodes, [checked and then set](#keys-on-several-nodes).", ONE),
+        Serve::Msetex => ("Across nodes, split; with `NX` or `XX`, [checked and then set](#keys-on-several-nodes).", ONE),
+        Serve::Gather | Serve::Copy => ("Across nodes, the inputs are [gathered](#keys-on-several-nodes).", ONE),
+        Serve::Sort => ("Sent to the key's node. A `STORE` key and `BY` or `GET` patterns can involve others.", ONE),
+        Serve::Move(_) => ("Across nodes, the value is [moved](#keys-on-several-nodes).", ONE),
+        Serve::MoveDb => ("Sent to the key's node, or [moved](#keys-on-several-nodes) if `whole_databases` gives it another.", ONE),
+        Serve::Pop => ("Across nodes, the keys are [tried in order](#keys-on-several-nodes).", ONE),
+        Serve::Block(Block::Blmove | Block::Brpoplpush) => ("Blocks on a link of its own. Across nodes, the value is [moved](#keys-on-several-nodes).", ONE),
+        Serve::Block(_) => ("Blocks on a link of its own. Across nodes, the keys are [tried in order](#keys-on-several-nodes).", ONE),
+        Serve::Xread => ("With `BLOCK`, waits on a link of its own. Across nodes, each is asked and polled.", EACH),
+        Serve::Eval | Serve::Evalsha | Serve::Fcall => ("Sent to the node of the declared keys; `CROSSSLOT` if that is more than one. With no keys, to the first node by name.", YES),
+        Serve::AnyNode => ("Answered by one node.", ""),
+        Serve::Recipe(Recipe::LimitHit | Recipe::LimitPeek | Recipe::Throttle) => ("A [rate limiter](limiter-and-locks.md#limiters): one script on the key's node.", YES),
+        Serve::Recipe(_) => ("A [lock](limiter-and-locks.md#locks): one script on the key's node.", YES),
+        Serve::Proxy => ("Inspects and administers the proxy. `PROXY HELP` lists the subcommands.", ""),
+        Serve::Connection(Connection::Readonly) | Serve::Server(Server::Cluster) => ("Answered as by a standalone Redis, so that clients do not take the proxy for a cluster.", ""),
+        Serve::Connection(_) => ("Answered by the proxy.", ""),
+        Serve::Client(Client::Tracking | Client::Caching | Client::Getredir | Client::Trackinginfo) => ("The proxy relays invalidations from every node.", ""),
+        Serve::Client(_) => ("About the clients of this proxy, not its links to the nodes.", ""),
+        Serve::Transaction(Transaction::Watch | Transaction::Unwatch) => ("Uses a link of its own. The watched keys must be on one node.", ""),
+        Serve::Transaction(_) => ("Queued in the proxy, and run as [one transaction on each node](#keys-on-several-nodes) that it touches.", EACH),
+        Serve::PubSub(PubSub::Publish) => ("Sent to the first node that is up, after the client's earlier writes.", ""),
+        Serve::PubSub(PubSub::Spublish) => ("Sent to the node that the ring gives the channel.", ""),
+        Serve::PubSub(PubSub::Channels | PubSub::Shardchannels | PubSub::Numsub | PubSub::Shardnumsub | PubSub::Numpat) => ("About the subscribers of this proxy.", ""),
+        Serve::PubSub(_) => ("The proxy listens on every node, on links that its subscribers share.", ""),
+        Serve::Script(Script::Exists | Script::Show) => ("About the scripts that the proxy or the nodes have.", ""),
+        Serve::Script(_) | Serve::Keyspace(Keyspace::Flush | Keyspace::Swapdb) | Serve::Server(Server::Save) => ("Sent to every node.", EACH),
+        Serve::Keyspace(Keyspace::Scan) => ("Walks the nodes in turn, under one cursor.", NO),
+        Serve::Keyspace(Keyspace::Randomkey) => ("A key from one of the nodes.", ""),
+        Serve::Keyspace(Keyspace::Keys | Keyspace::Dbsize) | Serve::Server(Server::Lastsave) => ("The nodes' answers, merged.", EACH),
+        Serve::Server(Server::Info) => ("The nodes' answers, merged, with the proxy's own figures.", ""),
+        Serve::Server(Server::Command) => ("A node's commands, and the proxy's own.", ""),
+        Serve::Server(Server::ConfigGet) => ("One node's settings, without its passwords.", ""),
+        Serve::Server(Server::Wait | Server::Waitaof) => ("Waits for the client's writes to be replicated or saved, and stalls no other client.", ""),
+        Serve::Server(Server::Monitor | Server::SlowlogGet | Server::SlowlogLen | Server::SlowlogReset) => ("Shows commands as the clients of this proxy sent them.", ""),
+        Serve::Server(Server::Role | Server::AclWhoami) => ("Answered by the proxy.", ""),
+    };
+    (how.into(), atomic)
+}
