@@ -5,6 +5,8 @@ mod dial;
 mod listen;
 mod secret;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod tls;
 
 pub use address::{AddressError, Endpoint, Host, NodeAddress, SentinelAddress, parse_login};
