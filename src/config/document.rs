@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::{ConfigError, text};
 
@@ -46,7 +46,7 @@ fn explain(error: &yaml_serde::Error, source: &str) -> ConfigError {
     let complaint = error.to_string();
     let says = |words: &str| complaint.contains(words);
 
-    // These two come from serde, which quotes the value.
+    // These come from serde, which quotes the value and the keys above it.
     if says("invalid value") || says("invalid type") {
         return ConfigError::new(line, format!("this is not valid here; {QUOTE}"));
     }
@@ -108,10 +108,6 @@ impl<'de> Visitor<'de> for ShapeVisitor {
 
     fn visit_none<E>(self) -> Result<Shape, E> {
         Ok(Shape::Null)
-    }
-
-    fn visit_enum<A: EnumAccess<'de>>(self, _: A) -> Result<Shape, A::Error> {
-        Err(de::Error::custom("! starts a tag"))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Shape, A::Error> {

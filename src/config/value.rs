@@ -106,13 +106,15 @@ impl<'a> Value<'a> {
             if let Some(problem) = damage(name) {
                 return Err(self.error_on(item, problem));
             }
-            let value = Value { item, path: format!("{}{separator}{}", self.path, name.escape_debug()), ..*self };
-            match lines.insert(name, item.line) {
-                Some(first) => {
-                    Err(value.error(format!("this key is already set on line {first}; keep one of the two")))
-                }
-                None => Ok((name.as_str(), value)),
+            if let Some(first) = lines.insert(name, item.line) {
+                return Err(
+                    self.error_on(item, format!("this key is already set on line {first}; keep one of the two"))
+                );
             }
+            Ok((
+                name.as_str(),
+                Value { item, path: format!("{}{separator}{}", self.path, name.escape_debug()), ..*self },
+            ))
         };
         entries.iter().map(entry).collect()
     }
