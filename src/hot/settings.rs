@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::hotring::MAX_SLOTS;
-
 /// What is tracked, clamped and cached. Each field is the key of the same name under `hotkeys`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -15,7 +13,7 @@ pub struct Settings {
     pub track: bool,
     /// `window: 10s`. How far back the report looks.
     pub window: Duration,
-    /// `slots: 5`. The number of steps in which the window slides.
+    /// `slots: 10`. The number of steps in which the window slides.
     pub slots: usize,
     /// `decay: 60s`, or `off`. How often each key's long-term count shrinks.
     pub decay: Option<Duration>,
@@ -23,7 +21,7 @@ pub struct Settings {
     pub decay_shift: u32,
     /// `rotation: 10m`, or `off`. How often the tracker starts a new generation and drops the one before last.
     pub rotation: Option<Duration>,
-    /// `size: 16384`, a plain number. The keys that one generation of the tracker holds.
+    /// `size: 8192`, a plain number. The keys that one generation of the tracker holds.
     pub size: usize,
     /// `threshold: 500`. The commands a second at which a key is logged and shown as hot.
     pub threshold: u64,
@@ -53,11 +51,11 @@ impl Default for Settings {
         Settings {
             track: true,
             window: Duration::from_secs(10),
-            slots: 5,
+            slots: 10,
             decay: Some(Duration::from_secs(60)),
             decay_shift: 1,
             rotation: Some(Duration::from_secs(600)),
-            size: 16_384,
+            size: 8192,
             threshold: 500,
             clamp: Vec::new(),
             clamp_keys: 100_000,
@@ -78,7 +76,7 @@ impl Settings {
             false => Err(InvalidSetting { key, range: range.to_owned() }),
         };
         require((second..=second * 3600).contains(&self.window), "window", "from 1s to 1h")?;
-        require((2..=MAX_SLOTS).contains(&self.slots), "slots", &format!("from 2 to {MAX_SLOTS}"))?;
+        require((2..=60).contains(&self.slots), "slots", "from 2 to 60")?;
         require(self.decay.is_none_or(|every| every >= second), "decay", "at least 1s, or off")?;
         require((1..=63).contains(&self.decay_shift), "decay_shift", "from 1 to 63")?;
         let outlasts_window = self.rotation.is_none_or(|every| every >= self.window);
