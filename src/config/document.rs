@@ -51,11 +51,12 @@ fn explain(error: &yaml_serde::Error, source: &str) -> ConfigError {
         return ConfigError::new(line, format!("this is not valid here; {QUOTE}"));
     }
     if says("more than one document") {
-        let separator = source.lines().enumerate().filter(|(_, line)| line.starts_with("---")).last();
-        return ConfigError::new(
-            separator.map(|(index, _)| index + 1),
-            "a second document starts here; remove the ---",
-        );
+        let mut content = (1..).zip(source.lines()).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        let first = content.next().map(|(number, _)| number);
+        return match content.find(|(_, line)| line.starts_with("---")) {
+            Some((number, _)) => ConfigError::new(Some(number), "a second document starts here; remove the ---"),
+            None => ConfigError::new(first, "start every top-level line in the same column, as `key: value`"),
+        };
     }
     let fix = match () {
         _ if says("quoted scalar") && says("escape") => "write a backslash twice, or use single quotes",

@@ -48,13 +48,26 @@ pub fn normalise(text: &str) -> Result<String, ConfigError> {
         if content.contains(|c: char| c.is_control() && c != '\t') {
             return refuse("there is a control character here; remove it, and save the file as UTF-8 text");
         }
+        if content.starts_with("```") {
+            return refuse("this is a Markdown fence; remove it, and its twin");
+        }
         // How deep a tab is among spaces depends on the editor.
         if indent.contains('\t') && indents_with_spaces && is_content(line) && !is_json {
             return refuse("this line is indented with a tab, and others with spaces; use spaces throughout");
         }
         normal.extend(indent.chars().map(|c| if c == '\t' { "  " } else { " " }));
-        normal.push_str(content.trim_end());
+        normal.push_str(&plain_separators(content.trim_end()));
         normal.push('\n');
     }
     Ok(normal)
+}
+
+/// Text copied from a web page has no-break spaces, which YAML does not take after a `-` or a key's colon.
+fn plain_separators(line: &str) -> String {
+    let key_length = line.find(|c: char| !(c.is_ascii_alphanumeric() || "_- \u{a0}".contains(c))).unwrap_or(line.len());
+    let (key, rest) = line.split_at(key_length);
+    match (key.replacen("-\u{a0}", "- ", 1), rest.strip_prefix(":\u{a0}")) {
+        (key, Some(value)) => format!("{key}: {}", value.trim_start()),
+        (key, None) => key + rest,
+    }
 }

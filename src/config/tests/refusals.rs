@@ -59,6 +59,8 @@ fn broken_yaml_gets_its_line_and_a_fix() {
     assert_refused("ring:\n  hash: md5\n\tvnodes: 1", 3, "tab");
     assert_refused("ring:\n  hash: md5\n    vnodes: 1", 3, "indentation");
     assert_refused("http: off\n---\nhttp: off", 2, "second document");
+    assert_refused("# title\n  http: off\nworkers: 1", 2, "in the same column");
+    assert_refused("```yaml\nhttp: off\n```", 1, "Markdown");
     assert_refused("http: off\n\0", 2, "control character");
 }
 
