@@ -45,11 +45,11 @@ hotkeys:
   threshold: 500            # commands a second from which a key counts as hot
   # track: true
   # window: 10s
-  # slots: 5
+  # slots: 10
   # decay: 60s
   # decay_shift: 1
   # rotation: 10m
-  # size: 16384
+  # size: 8192
   # clamp_keys: 100000
   # cache_threshold: 10
   # cache_size: 64mb
