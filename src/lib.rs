@@ -3,6 +3,7 @@
 pub mod hotring;
 pub mod ring;
 
+mod buffer;
 mod command;
 mod config;
 mod glob;
