@@ -1,1 +1,16 @@
 //! Every family of commands, beside one plain Redis.
+
+mod audit;
+mod blocking;
+mod clients;
+mod connection;
+mod cross_node;
+mod differential;
+mod keyspace;
+mod moves;
+mod pubsub;
+mod scripts;
+mod server;
+mod table;
+mod tracking;
+mod transactions;

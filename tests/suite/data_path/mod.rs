@@ -1,1 +1,6 @@
-//! Framing, order and faults on the data path.
+//! Framing, routing, order and faults on the data path.
+
+mod faults;
+mod framing;
+mod order;
+mod routing;

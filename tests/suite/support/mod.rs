@@ -9,6 +9,9 @@
 //! | a network that misbehaves on cue | [`Relay`] |
 //! | any other program | [`process`], [`programs`] |
 //!
+//! Over three nodes, the keys `in0`, `in1` and `in2` live on the node of that number, and so does any key with one
+//! of them as its hash tag.
+//!
 //! Everything blocks, gives up after [`PATIENCE`], and stops what it started when it is dropped. Methods panic on
 //! failure, except those named `try_*`.
 

@@ -38,6 +38,11 @@ pub fn server() -> &'static Server {
     &SERVER
 }
 
+/// Whether the server has the commands of this Redis release.
+pub fn at_least(major: u32, minor: u32) -> bool {
+    server().version >= (major, minor)
+}
+
 /// One server on a port of its own, without persistence and with DEBUG allowed.
 ///
 /// `kill`, `freeze`, `thaw` and `log` come from [`Process`].
@@ -57,7 +62,7 @@ impl Redis {
     /// A server with extra arguments, which win over the defaults: `["--maxmemory", "2mb"]`.
     #[track_caller]
     pub fn with(arguments: &[&str]) -> Self {
-        let debug: &[&str] = if server().version >= (7, 0) { &["--enable-debug-command", "yes"] } else { &[] };
+        let debug: &[&str] = if at_least(7, 0) { &["--enable-debug-command", "yes"] } else { &[] };
         let defaults = ["--save", "", "--appendonly", "no", "--repl-diskless-sync-delay", "0"];
         Self::launch("", &[&defaults, debug, arguments].concat())
     }

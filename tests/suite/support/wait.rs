@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 /// How long anything is waited for. Only a failing test waits this long, so it allows for a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// How long to listen for something that must not arrive. A busy machine can only make such a check pass.
+pub const MOMENT: Duration = Duration::from_millis(80);
+
 /// Waits until `condition` holds. `what` completes "gave up waiting until ...".
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {

@@ -1,0 +1,215 @@
+//! Channels, patterns, shard channels and keyspace notifications.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::support::pair::Twin;
+use crate::support::redis::at_least;
+use crate::support::wait::MOMENT;
+use crate::support::{Client, Fleet, Pair, Redis, eventually};
+
+/// Sends a command, and agrees on the `count` replies or pushes that it causes.
+#[track_caller]
+fn confirms(twin: &mut Twin, command: &str, count: usize) {
+    twin.send(command);
+    for _ in 0..count {
+        twin.agree_on_next(command);
+    }
+}
+
+fn subscriber(fleet: &Fleet, command: &str) -> Client {
+    let mut client = fleet.client();
+    assert_eq!(client.call(command)[2], 1);
+    client
+}
+
+#[test]
+fn a_client_subscribes_pings_unsubscribes_and_blocks() {
+    Pair::in_both_protocols(|pair| {
+        confirms(pair, "SUBSCRIBE in0 in1 in2 in0", 4);
+        confirms(pair, "PSUBSCRIBE news.*", 1);
+        pair.agree_each(["PING", "PING hello"]);
+        confirms(pair, "UNSUBSCRIBE in0 never in1", 3);
+        confirms(pair, "UNSUBSCRIBE", 1);
+        confirms(pair, "PUNSUBSCRIBE", 1);
+        confirms(pair, "UNSUBSCRIBE", 1);
+        pair.agree_pipelined(["RPUSH in0 job", "BLPOP in0 0", "BLPOP in0 0.01", "PING"]);
+    });
+}
+
+#[test]
+fn confirmations_keep_their_place_in_a_pipeline() {
+    Pair::in_both_protocols(|pair| {
+        pair.agree_pipelined(["INCR in0", "SUBSCRIBE a", "PING", "UNSUBSCRIBE a", "INCR in1", "SUBSCRIBE a"]);
+    });
+}
+
+#[test]
+fn each_matching_subscription_gets_a_message_once() {
+    Pair::in_both_protocols(|pair| {
+        let (mut publisher, mut second) = (pair.connect(), pair.connect());
+        confirms(pair, "SUBSCRIBE news.art", 1);
+        confirms(pair, "PSUBSCRIBE news.*", 1);
+        confirms(&mut second, "PSUBSCRIBE news.*", 1);
+        assert_eq!(publisher.agree(r#"PUBLISH news.art "a\r\n\x00""#), 3);
+        assert_eq!(publisher.agree("PUBLISH weather rain"), 0);
+        assert_eq!(publisher.agree("PUBLISH news.end ''"), 2);
+        for _ in 0..3 {
+            pair.agree_on_next("a message");
+        }
+        for _ in 0..2 {
+            second.agree_on_next("a message");
+        }
+        pair.agree("PING");
+    });
+}
+
+#[test]
+fn a_subscribed_client_may_run_other_commands_in_resp3_only() {
+    let fleet = Fleet::start(3);
+    subscriber(&fleet, "SUBSCRIBE news").fails("GET k", "ERR Can't execute 'get': only (P");
+
+    let mut client = fleet.client().resp3();
+    client.send("SUBSCRIBE news");
+    client.read();
+    client.ok("MSET in0 a in1 b");
+    client.send("BLPOP in2 0");
+    fleet.wait_until_blocked(1);
+    let mut other = fleet.client();
+    other.call("PUBLISH news while-blocked");
+    other.call("RPUSH in2 job");
+    let mut received = [client.read().texts(), client.read().texts()];
+    received.sort();
+    assert_eq!(received, [&["in2", "job"][..], &["message", "news", "while-blocked"]]);
+}
+
+#[test]
+fn pubsub_reports_the_subscriptions_of_every_client() {
+    Pair::in_both_protocols(|pair| {
+        let mut subscribers = [(); 4].map(|()| pair.connect());
+        for (index, subscriber) in subscribers.iter_mut().enumerate() {
+            confirms(subscriber, &format!("SUBSCRIBE all own:{index}"), 2);
+            confirms(subscriber, &format!("PSUBSCRIBE {index}*"), 1);
+        }
+        pair.agree_unordered("PUBSUB CHANNELS");
+        pair.agree_unordered("PUBSUB CHANNELS own:[12]");
+        pair.agree_each(["PUBSUB NUMSUB all own:1 nobody", "PUBSUB NUMSUB", "PUBSUB NUMPAT", "PUBLISH all hello"]);
+
+        drop(subscribers);
+        eventually("the subscriptions are gone", || pair.proxied.call("PUBSUB CHANNELS").items().is_empty());
+        assert_eq!(pair.proxied.call("PUBLISH all hello"), 0);
+        for mut node in pair.fleet.nodes.iter().map(Redis::client) {
+            eventually("the node is unsubscribed", || node.call("PUBLISH all hello") == 0);
+        }
+    });
+}
+
+#[test]
+fn shard_channels_are_apart_from_plain_ones_where_the_server_has_them() {
+    Pair::in_both_protocols(|pair| {
+        if !at_least(7, 0) {
+            pair.proxied.fails("SPUBLISH in0 hello", "ERR unknown command");
+            return;
+        }
+        let mut publisher = pair.connect();
+        confirms(pair, "SUBSCRIBE in0", 1);
+        confirms(pair, "SSUBSCRIBE in0 in1 in2", 3);
+        for command in ["SPUBLISH in1 one", "SPUBLISH in2 two", "SPUBLISH in0 zero", "PUBLISH in0 plain"] {
+            assert_eq!(publisher.agree(command), 1);
+            pair.agree_on_next(command);
+        }
+        publisher.agree_unordered("PUBSUB SHARDCHANNELS");
+        publisher.agree("PUBSUB SHARDNUMSUB in1 nobody");
+        confirms(pair, "SUNSUBSCRIBE in1 in2", 2);
+        assert_eq!(publisher.agree("SPUBLISH in1 late"), 0);
+    });
+}
+
+#[test]
+fn messages_from_transactions_and_scripts_on_any_node_are_delivered() {
+    let fleet = Fleet::start(3);
+    let mut publisher = fleet.client();
+    for key in ["in0", "in1", "in2"] {
+        let mut subscriber = subscriber(&fleet, &format!("SUBSCRIBE {key}"));
+        let replies = publisher.pipeline(["MULTI", &format!("SETEX {key} 100 v"), &format!("PUBLISH {key} a"), "EXEC"]);
+        assert_eq!(replies[3].texts(), ["OK", "1"]);
+        assert_eq!(subscriber.read().texts(), ["message", key, "a"]);
+        publisher.call(["EVAL", "return redis.call('PUBLISH', KEYS[1], 'b')", "1", key]);
+        assert_eq!(subscriber.read().texts(), ["message", key, "b"]);
+    }
+}
+
+#[test]
+fn one_publishers_messages_keep_their_order_across_channels() {
+    let fleet = Fleet::start(3);
+    let mut subscriber = subscriber(&fleet, "PSUBSCRIBE in*");
+    fleet.client().pipeline((0..600).map(|number| format!("PUBLISH in{} {number}", number % 3)));
+    for number in 0..600 {
+        assert_eq!(subscriber.read()[3].int(), number);
+    }
+}
+
+#[test]
+fn a_message_waits_for_the_publishers_earlier_writes() {
+    let fleet = Fleet::with(3, "timeout: 60s");
+    let (mut subscriber, mut publisher) = (subscriber(&fleet, "SUBSCRIBE ready"), fleet.client());
+    publisher.ok("SET in2 old");
+    fleet.nodes[2].freeze();
+    publisher.write("SET in2 new\r\nPUBLISH ready in2\r\n");
+    assert!(subscriber.is_silent_for(MOMENT));
+    fleet.nodes[2].thaw();
+    assert_eq!(subscriber.read()[2], "in2");
+    assert_eq!(fleet.client().call("GET in2"), "new");
+}
+
+#[test]
+fn pubsub_goes_on_without_a_dead_node_and_takes_it_back() {
+    let mut fleet = Fleet::start(3);
+    let (mut early, mut publisher) = (subscriber(&fleet, "SUBSCRIBE news"), fleet.client());
+    fleet.nodes[0].kill();
+    eventually("the node is known to be down", || publisher.call("GET in0").is_error("NODEDOWN"));
+    let mut late = subscriber(&fleet, "PSUBSCRIBE n*");
+    assert_eq!(publisher.call("PUBLISH news during"), 2);
+    assert_eq!([early.read()[2].text(), late.read()[3].text()], ["during"; 2]);
+
+    fleet.nodes[0].restart();
+    let mut node = fleet.nodes[0].client();
+    eventually("it has both subscriptions", || {
+        node.call("PUBSUB NUMSUB news")[1] != 0 && node.call("PUBSUB NUMPAT") != 0
+    });
+    node.call("PUBLISH news after");
+    assert_eq!([early.read()[2].text(), late.read()[3].text()], ["after"; 2]);
+}
+
+#[test]
+fn keyspace_events_come_from_each_keys_owner_and_never_name_the_proxys_keys() {
+    let nodes = (0..3).map(|_| Redis::with(&["--notify-keyspace-events", "KEA"])).collect();
+    let fleet = Fleet::over(nodes, |setup| setup);
+    let mut by_event = subscriber(&fleet, "PSUBSCRIBE __keyevent@0__:*");
+    let mut by_key = subscriber(&fleet, "PSUBSCRIBE __keyspace@0__:*");
+    let mut client = fleet.client();
+    fleet.nodes[0].client().ok("SET {in1}stray v");
+    for key in ["in0", "in1", "in2"] {
+        client.call(["SADD", key, "member"]);
+        assert_eq!(by_event.read().texts()[2..], ["__keyevent@0__:sadd", key]);
+        assert_eq!(by_key.read().texts()[2..], [&format!("__keyspace@0__:{key}"), "sadd"]);
+    }
+    client.call("SUNION in0 in1 in2");
+    assert!(by_event.is_silent_for(MOMENT) && by_key.is_silent_for(MOMENT));
+}
+
+#[test]
+fn five_thousand_subscribers_cost_each_node_a_few_connections() {
+    const COUNT: i64 = 5000;
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(20_000)), maximum }).unwrap();
+    let fleet = Fleet::start(3);
+    let mut subscribers: Vec<Client> = (0..COUNT).map(|_| subscriber(&fleet, "SUBSCRIBE news")).collect();
+
+    assert_eq!(fleet.client().call("PUBLISH news hello"), COUNT);
+    for subscriber in &mut subscribers {
+        assert_eq!(subscriber.read()[2], "hello");
+    }
+    for mut node in fleet.nodes.iter().map(Redis::client) {
+        assert!(node.counter("connected_clients") < 20);
+    }
+}
