@@ -1,0 +1,143 @@
+//! What an operator can ask for, and the topology that results.
+
+use std::fmt;
+
+use super::wire::Fault;
+use crate::net::NodeAddress;
+use crate::ring;
+use crate::topology::{Layout, Node, StoreError, Topology};
+
+const LONGEST_NAME: usize = 255;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Add(Node),
+    Remove {
+        name: String,
+    },
+    Weight {
+        name: String,
+        weight: u32,
+    },
+    /// No globs drops the group.
+    Group {
+        name: String,
+        globs: Vec<String>,
+    },
+    WholeDatabase {
+        db: u32,
+        whole: bool,
+    },
+    Repoint {
+        name: String,
+        address: NodeAddress,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    pub no_copy: bool,
+    pub force: bool,
+}
+
+/// Why a request was turned down. Nothing has changed.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("there is no node named {0}; PROXY NODES lists them")]
+    UnknownNode(String),
+    #[error("there is no group named {0}")]
+    UnknownGroup(String),
+    #[error("a name is 1 to {LONGEST_NAME} bytes long and has no control characters")]
+    BadName,
+    #[error("there is already a node named {0}")]
+    DuplicateName(String),
+    #[error("that server is already in the ring as node {0}: a duplicate")]
+    DuplicateServer(String),
+    #[error("{0} is the last node and cannot be removed; add another first")]
+    LastNode(String),
+    #[error("nothing to change: the topology is already so")]
+    NoChange,
+    #[error("a change is already running ({0}); wait for it, or end it with PROXY ABORT")]
+    Running(String),
+    #[error("another change finished while this one was being checked; try again")]
+    Overtaken,
+    #[error("no change is running")]
+    NothingToAbort,
+    #[error("the change has already cut over and cannot be aborted; make the opposite change once it has finished")]
+    TooLate,
+    #[error("{0}")]
+    Unfit(String),
+    #[error("{}; add FORCE to go ahead anyway", .0.join("; "))]
+    NeedsForce(Vec<String>),
+    #[error(transparent)]
+    Ring(#[from] ring::Error),
+    #[error(transparent)]
+    Node(#[from] Fault),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Edit {
+    /// The topology of the next epoch.
+    pub fn apply(&self, current: &Layout) -> Result<Topology, Refusal> {
+        let (mut nodes, mut ring) = (current.nodes.clone(), current.ring.clone());
+        let find = |name: &String| {
+            current.nodes.iter().position(|node| node.name == *name).ok_or_else(|| Refusal::UnknownNode(name.clone()))
+        };
+        let vacant = |address: &NodeAddress, name: &str| {
+            let twin = current.nodes.iter().find(|node| node.address == *address && node.name != name);
+            twin.map_or(Ok(()), |twin| Err(Refusal::DuplicateServer(twin.name.clone())))
+        };
+        match self {
+            Self::Add(node) if find(&node.name).is_ok() => return Err(Refusal::DuplicateName(node.name.clone())),
+            Self::Add(node) => {
+                check_name(&node.name)?;
+                vacant(&node.address, &node.name)?;
+                nodes.push(node.clone());
+            }
+            Self::Remove { name } => {
+                nodes.remove(find(name)?);
+                if nodes.is_empty() {
+                    return Err(Refusal::LastNode(name.clone()));
+                }
+            }
+            Self::Weight { name, weight } => nodes[find(name)?].weight = *weight,
+            Self::Group { name, globs } if globs.is_empty() => {
+                ring.groups.remove(name).ok_or_else(|| Refusal::UnknownGroup(name.clone()))?;
+            }
+            Self::Group { name, globs } => {
+                check_name(name)?;
+                ring.groups.insert(name.clone(), globs.clone());
+            }
+            Self::WholeDatabase { db, whole: true } => _ = ring.whole_databases.insert(*db),
+            Self::WholeDatabase { db, whole: false } => _ = ring.whole_databases.remove(db),
+            Self::Repoint { name, address } => {
+                nodes[find(name)?].address = address.clone();
+                vacant(address, name)?;
+            }
+        }
+        if nodes == current.nodes && ring == current.ring {
+            return Err(Refusal::NoChange);
+        }
+        Ok(Topology::new(current.epoch + 1, nodes, ring)?)
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Refusal> {
+    let fits = (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(char::is_control);
+    if fits { Ok(()) } else { Err(Refusal::BadName) }
+}
+
+impl fmt::Display for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Add(node) => write!(f, "add {}", node.name),
+            Self::Remove { name } => write!(f, "remove {name}"),
+            Self::Weight { name, weight } => write!(f, "weight {name} {weight}"),
+            Self::Group { name, globs } if globs.is_empty() => write!(f, "drop group {name}"),
+            Self::Group { name, globs } => write!(f, "group {name} {}", globs.join(" ")),
+            Self::WholeDatabase { db, whole } => write!(f, "wholedb {db} {}", if *whole { "on" } else { "off" }),
+            Self::Repoint { name, address } => write!(f, "repoint {name} {address}"),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Making this proxy's data path do what the stored record says, and acknowledging each step.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::context::Context;
+use super::transitions;
+use crate::ring;
+use crate::topology::{Layout, Phase, Record, Topology};
+
+/// How long past its budget a hold lasts while the store is asked how it ended. A store that works answers in time,
+/// so clients see errors only when it does not.
+const VERDICT_GRACE: Duration = Duration::from_secs(1);
+
+const CANCEL_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Follower {
+    context: Arc<Context>,
+    serving: Arc<Topology>,
+    prepared: Option<Arc<Topology>>,
+    brake_ms: u64,
+    hold: Option<Hold>,
+    step: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Hold {
+    since: Instant,
+    budget: Duration,
+}
+
+impl Follower {
+    pub fn new(context: Arc<Context>, serving: Arc<Topology>) -> Self {
+        Self { context, serving, prepared: None, brake_ms: 0, hold: None, step: 0 }
+    }
+
+    /// Never returns.
+    pub async fn run(mut self) {
+        loop {
+            if let Some(hold) = self.hold {
+                self.await_verdict(hold).await;
+            }
+            self.next_step().await;
+            self.catch_up().await;
+        }
+    }
+
+    /// Carries out the record's present step, whichever steps came before.
+    pub async fn catch_up(&mut self) {
+        let record = self.context.state.view().record.clone();
+        self.step = record.step;
+        if let Err(error) = self.obey(&record).await {
+            // Unacknowledged, the change cannot commit while this proxy lives.
+            tracing::error!("cannot follow the stored topology: {error}");
+        }
+    }
+
+    async fn obey(&mut self, record: &Record) -> Result<(), ring::Error> {
+        self.serve(&record.topology).await?;
+        let open = record.change.as_ref().filter(|change| transitions::is_open(&change.phase));
+        let mut drained = true;
+        match open.map(|change| (&change.to, &change.phase)) {
+            None => self.stand_down().await,
+            Some((next, &Phase::Holding { budget_ms })) => {
+                self.prepare(next).await?;
+                drained = self.hold(Duration::from_millis(budget_ms)).await;
+            }
+            Some((next, phase)) => {
+                self.prepare(next).await?;
+                self.brake(if let Phase::Copying { brake_ms } = phase { *brake_ms } else { 0 }).await;
+            }
+        }
+        self.context.obeyed.send_replace(record.step);
+        if drained {
+            self.context.note.send_modify(|note| (note.step, note.epoch) = (record.step, self.serving.epoch()));
+        }
+        Ok(())
+    }
+
+    /// Ends any hold, and serves by `layout`.
+    async fn serve(&mut self, layout: &Layout) -> Result<(), ring::Error> {
+        let moved = self.serving.layout() != layout;
+        if moved {
+            let next = self.prepare(layout).await?;
+            if self.hold.is_none() {
+                // This proxy had no lease at the time. What it has in flight went down links that were killed.
+                let _ = timeout(VERDICT_GRACE, self.context.data_path.hold()).await;
+            }
+            (self.serving, self.prepared) = (next, None);
+            tracing::info!(epoch = layout.epoch, nodes = layout.nodes.len(), "serving a new topology");
+        }
+        if moved || self.hold.is_some() {
+            self.context.data_path.release(self.serving.clone()).await;
+        }
+        if let Some(hold) = self.hold.take() {
+            self.context.note.send_modify(|note| note.hold_us = hold.since.elapsed().as_micros() as u64);
+        }
+        if moved {
+            self.brake(0).await;
+        }
+        Ok(())
+    }
+
+    async fn prepare(&mut self, layout: &Layout) -> Result<Arc<Topology>, ring::Error> {
+        if let Some(prepared) = self.prepared.as_ref().filter(|prepared| prepared.layout() == layout) {
+            return Ok(prepared.clone());
+        }
+        self.stand_down().await;
+        let next = Arc::new(layout.build()?);
+        self.context.data_path.prepare(next.clone()).await;
+        Ok(self.prepared.insert(next).clone())
+    }
+
+    async fn stand_down(&mut self) {
+        self.brake(0).await;
+        if self.prepared.take().is_some() {
+            self.context.data_path.forget_prepared().await;
+        }
+    }
+
+    async fn brake(&mut self, brake_ms: u64) {
+        if std::mem::replace(&mut self.brake_ms, brake_ms) != brake_ms {
+            let next = self.prepared.clone().filter(|_| brake_ms > 0);
+            self.context.data_path.brake(next.map(|next| (next, Duration::from_millis(brake_ms)))).await;
+        }
+    }
+
+    /// Whether the data path drained. Even if it did not it stays held, since a proxy that has only just joined cannot
+    /// know that the commit waits for it.
+    async fn hold(&mut self, budget: Duration) -> bool {
+        self.hold = Some(Hold { since: Instant::now(), budget });
+        tokio::select! {
+            biased;
+            () = self.context.data_path.hold() => true,
+            () = self.next_step() => false,
+            () = sleep(budget) => false,
+        }
+    }
+
+    /// Returns once the hold is known to be committed or cancelled. No proxy depends on the elected one to end it.
+    async fn await_verdict(&self, hold: Hold) {
+        if timeout_at(hold.since + hold.budget, self.next_step()).await.is_ok() {
+            return;
+        }
+        let mut verdict = std::pin::pin!(async {
+            tokio::select! {
+                () = self.next_step() => {}
+                () = self.cancel() => {}
+            }
+        });
+        if timeout(VERDICT_GRACE, &mut verdict).await.is_err() {
+            tracing::warn!("cannot learn whether the cut-over happened; moving keys fail until the store answers");
+            if let Some(next) = &self.prepared {
+                self.context.data_path.fence(next.clone()).await;
+            }
+            verdict.await;
+        }
+    }
+
+    /// Never returns: only the view can tell how the hold ended.
+    async fn cancel(&self) {
+        loop {
+            if let Err(error) = self.context.state.update(None, |record| transitions::cancel(record, self.step)).await {
+                tracing::debug!("cannot cancel the hold: {error}");
+            }
+            sleep(CANCEL_RETRY).await;
+        }
+    }
+
+    async fn next_step(&self) {
+        self.context.state.until(|view| view.record.step != self.step).await;
+    }
+}
