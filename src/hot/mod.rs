@@ -1,5 +1,167 @@
-//! Hot keys.
+//! Hot keys: counting them, clamping them, and caching their reads. Nothing here opens a socket or reads a clock.
+//!
+//! The process has one [`Hot`]. Each worker counts keys in its own [`Tap`], which hands them over in batches, and
+//! asks its own [`Gate`] whether a command may run and whether the cache can answer it.
 
+mod cache;
+mod gate;
+mod ledger;
+mod report;
+mod rules;
 mod settings;
+mod tap;
+mod versions;
+mod watch;
 
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+pub use cache::{Cache, CacheStats, Fill, Flight, Lookup, Read};
+pub use gate::{Gate, Throttled};
+pub use report::{Order, Row, Stats};
+pub use rules::{Overrides, Source};
 pub use settings::{ClampRule, InvalidSetting, Scope, Settings};
+pub use tap::{Access, Tap, Ticket};
+pub use versions::Writing;
+pub use watch::Event;
+
+use crate::hotring::{Decay, KeyHasher, RotatingHotRing, WAYS, Window};
+use ledger::Ledger;
+use report::Tally;
+use rules::Rules;
+use watch::Watch;
+
+/// What the workers share.
+pub struct Hot {
+    hasher: KeyHasher,
+    policy: ArcSwap<Policy>,
+    /// Rises after each change of `policy`. A worker compares it for every command, so that a clamp holds everywhere
+    /// by the time it is acknowledged.
+    version: AtomicU64,
+    /// Locked for the whole of a change of `policy`.
+    overrides: Mutex<Overrides>,
+    ledger: Ledger,
+    watch: Mutex<Watch>,
+}
+
+/// All that follows from the settings.
+#[derive(Clone)]
+struct Policy {
+    settings: Settings,
+    tracker: Arc<RotatingHotRing<Tally>>,
+    rules: Rules,
+    cache: Option<Arc<Cache>>,
+}
+
+impl Hot {
+    /// `settings` must have passed [`Settings::validate`].
+    pub fn new(settings: &Settings, now: Instant) -> Arc<Hot> {
+        let overrides = Overrides::default();
+        Arc::new(Hot {
+            hasher: KeyHasher::random(),
+            policy: ArcSwap::from_pointee(Policy::new(settings, &overrides, None, now)),
+            version: AtomicU64::new(0),
+            overrides: Mutex::new(overrides),
+            ledger: Ledger::new(now),
+            watch: Mutex::default(),
+        })
+    }
+
+    /// Applies new settings. Counts, what clamps have used up and cached replies stay unless their own settings changed.
+    pub fn reconfigure(&self, settings: &Settings, now: Instant) {
+        let overrides = self.overrides.lock();
+        self.publish(Policy::new(settings, &overrides, Some(&self.policy.load()), now));
+    }
+
+    /// Applies the clamps set at run time, over those of the configuration.
+    pub fn set_overrides(&self, next: Overrides) {
+        let mut overrides = self.overrides.lock();
+        if *overrides != next {
+            let policy = self.policy.load_full();
+            self.publish(Policy { rules: Rules::new(&policy.settings.clamp, &next), ..Policy::clone(&policy) });
+            *overrides = next;
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.policy.load().settings.clone()
+    }
+
+    /// The clamps in force, by glob.
+    pub fn clamps(&self) -> Vec<(ClampRule, Source)> {
+        self.policy.load().rules.list()
+    }
+
+    /// The cache, if the settings name any keys for it.
+    pub fn cache(&self) -> Option<Arc<Cache>> {
+        self.policy.load().cache.clone()
+    }
+
+    /// Frees what has expired, and returns the keys that turned hot or cooled. One caller does this several times a second.
+    pub fn tick(&self, now: Instant) -> Vec<Event> {
+        let policy = self.policy.load();
+        self.ledger.sweep(now);
+        if let Some(cache) = &policy.cache {
+            cache.sweep(now);
+        }
+        self.watch.lock().events(&policy, now)
+    }
+
+    fn publish(&self, policy: Policy) {
+        self.policy.store(Arc::new(policy));
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
+    /// Stands for a key of one database.
+    #[inline]
+    fn identify(&self, db: u32, key: &[u8]) -> u64 {
+        self.hasher.hash(key) ^ u64::from(db).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+}
+
+impl Policy {
+    fn new(settings: &Settings, overrides: &Overrides, before: Option<&Policy>, now: Instant) -> Policy {
+        let tracker = match before {
+            Some(before) if before.settings.size == settings.size && settings.track => before.tracker.clone(),
+            _ => {
+                let bits = settings.size.div_ceil(WAYS).next_power_of_two().ilog2() as u8;
+                Arc::new(RotatingHotRing::builder().bits(bits).key_bytes(report::NAME_BYTES as u16).build_counting(now))
+            }
+        };
+        tracker.set_window(Some(Window::new(settings.slots as u16, settings.window / settings.slots as u32)), now);
+        tracker.set_decay(settings.decay.map(|interval| Decay::new(interval, settings.decay_shift)), now);
+        tracker.set_rotation(settings.rotation, now);
+
+        let kept = before.and_then(|before| before.cache.clone()).filter(|cache| cache.follows(settings));
+        let cache = kept.or_else(|| (!settings.cache.is_empty()).then(|| Arc::new(Cache::new(settings, now))));
+        Policy { settings: settings.clone(), tracker, rules: Rules::new(&settings.clamp, overrides), cache }
+    }
+}
+
+/// A worker's copy of the policy.
+struct Follower {
+    hot: Arc<Hot>,
+    policy: Arc<Policy>,
+    version: u64,
+}
+
+impl Follower {
+    fn new(hot: &Arc<Hot>) -> Self {
+        let version = hot.version.load(Ordering::Acquire);
+        Follower { hot: hot.clone(), policy: hot.policy.load_full(), version }
+    }
+
+    #[inline]
+    fn refresh(&mut self) {
+        if self.hot.version.load(Ordering::Acquire) != self.version {
+            *self = Follower::new(&self.hot);
+        }
+    }
+}

@@ -51,7 +51,7 @@ pub struct Generation<C> {
     name_bytes: u16,
     /// The places in use, which a cap can lower.
     width: u8,
-    /// `name_bytes` for each place, allocated on first use.
+    /// An equal share for each place, which grows with the keys up to `name_bytes`. Short keys then lie close together.
     names: Box<[u8]>,
     pub inserts: u64,
     pub evictions: u64,
@@ -112,7 +112,7 @@ impl<C: Count> Generation<C> {
     }
 
     pub fn name(&self, way: usize) -> &[u8] {
-        let stride = usize::from(self.name_bytes);
+        let stride = self.names.len() / WAYS;
         &self.names[way * stride..][..stride.min(self.entries[way].identity.len as usize)]
     }
 
@@ -168,12 +168,22 @@ impl<C: Count> Generation<C> {
         self.aged &= !(1 << way);
         self.entries[way] = Entry { identity, ..Entry::default() };
 
-        let stride = usize::from(self.name_bytes);
-        if self.names.len() < WAYS * stride {
-            self.names = vec![0; WAYS * stride].into();
+        let kept = key.len().min(self.name_bytes.into());
+        if self.names.len() < WAYS * kept {
+            self.widen_names(kept);
         }
-        let kept = key.len().min(stride);
+        let stride = self.names.len() / WAYS;
         self.names[way * stride..][..kept].copy_from_slice(&key[..kept]);
+    }
+
+    #[cold]
+    fn widen_names(&mut self, needed: usize) {
+        let (before, stride) = (self.names.len() / WAYS, needed.next_multiple_of(16).min(self.name_bytes.into()));
+        let mut names = vec![0; WAYS * stride];
+        for (way, name) in names.chunks_exact_mut(stride).enumerate() {
+            name[..before].copy_from_slice(&self.names[way * before..][..before]);
+        }
+        self.names = names.into();
     }
 
     pub fn remove(&mut self, hash: u64) -> bool {

@@ -37,6 +37,15 @@ fn rankings_go_by_count_then_by_key_and_include_the_threshold() {
 }
 
 #[test]
+fn keys_of_every_length_share_a_bucket_unharmed() {
+    let now = Instant::now();
+    let ring = HotRing::builder().bits(0).build(now);
+    let keys: Vec<_> = (0..16).map(|index| vec![index; usize::from(index) * 8]).collect();
+    keys.iter().for_each(|key| _ = ring.touch(key, now));
+    assert_eq!(ring.top_n(16, now).into_iter().map(|item| item.key).collect::<Vec<_>>(), keys);
+}
+
+#[test]
 fn snapshots_carry_the_time_and_serialise_any_key() {
     let start = Instant::now();
     let ring = HotRing::new(start);

@@ -1,0 +1,75 @@
+//! One worker's way to the clamps and the cache.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::ledger::Demand;
+use super::{Access, Cache, Follower, Hot};
+
+/// The demands that a gate keeps room for between commands.
+const KEPT_DEMANDS: usize = 1024;
+
+pub struct Gate {
+    shared: Follower,
+    demands: Vec<Demand>,
+}
+
+/// Why a command may not run.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Throttled {
+    /// Which of the keys was over its limit.
+    pub position: usize,
+    pub per_second: u32,
+    /// When the command would pass, if nothing else used the key. `None` if it asks for more than a second's worth.
+    pub retry_after: Option<Duration>,
+}
+
+impl Gate {
+    pub fn new(hot: &Arc<Hot>) -> Gate {
+        Gate { shared: Follower::new(hot), demands: Vec::new() }
+    }
+
+    /// Takes up new rules and settings, and returns whether there is any clamp or cache. Call it for each command.
+    #[inline]
+    pub fn is_active(&mut self) -> bool {
+        self.shared.refresh();
+        !self.shared.policy.rules.is_empty() || self.shared.policy.cache.is_some()
+    }
+
+    pub fn cache(&self) -> Option<&Arc<Cache>> {
+        self.shared.policy.cache.as_ref()
+    }
+
+    /// Charges each mention of a key, given with its database, to its clamps. If one is over its limit, none is
+    /// charged. The clock is read only if a clamp matches.
+    pub fn admit<'a>(
+        &mut self,
+        keys: impl IntoIterator<Item = (u32, &'a [u8], Access)>,
+        now: impl FnOnce() -> Instant,
+    ) -> Result<(), Throttled> {
+        let Follower { hot, policy, .. } = &self.shared;
+        if policy.rules.is_empty() {
+            return Ok(());
+        }
+        for (position, (db, key, access)) in keys.into_iter().enumerate() {
+            for rule in policy.rules.limits(key, access).into_iter().flatten() {
+                // A counter belongs to a scope and not to a rule, so that a change of limit forgets nothing.
+                let counter = hot.identify(db, key) ^ rule.scope as u64;
+                self.demands.push(Demand { counter, limit: rule.per_second, cost: 1, position });
+            }
+        }
+        if self.demands.is_empty() {
+            return Ok(());
+        }
+        // A key may have a counter for each scope.
+        let capacity = policy.settings.clamp_keys * policy.rules.scopes();
+        let outcome = hot.ledger.charge(&mut self.demands, capacity, now());
+        self.demands.clear();
+        self.demands.shrink_to(KEPT_DEMANDS);
+        outcome.map_err(|(demand, wait)| Throttled {
+            position: demand.position,
+            per_second: demand.limit,
+            retry_after: (demand.cost <= demand.limit).then_some(wait),
+        })
+    }
+}

@@ -1,0 +1,193 @@
+//! One worker's counts, gathered without a lock and handed to the tracker in batches.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::report::{Tally, per_second, write_name};
+use super::{Follower, Hot};
+use crate::hotring::{Count, WAYS, Ways};
+
+const BUCKETS: usize = 256;
+/// The keys that may enter between two flushes with no question asked. Up to here every count is exact.
+const FREE_ADMISSIONS: u32 = 4096;
+/// Past those, a key that is not in the table enters at one touch in this many, on average, and is counted from then
+/// on. A hot key loses a few touches once, and a flood of cold keys costs little more than their hashes.
+const ADMIT_ONE_IN: u32 = 32;
+/// A reply of this size gets its key admitted at the next touch.
+const BIG_REPLY: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Leads back to a touched key when its outcome is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    /// Past the table's end if the key was not admitted.
+    index: u32,
+    check: u32,
+}
+
+impl Ticket {
+    pub const NONE: Ticket = Ticket { index: u32::MAX, check: 0 };
+}
+
+pub struct Tap {
+    shared: Follower,
+    /// 8 KiB, and all that a key which is not admitted has to read.
+    buckets: Box<[Ways]>,
+    entries: Box<[Entry]>,
+    names: Box<[Vec<u8>]>,
+    /// The checks of keys whose big replies found no entry.
+    big: [u32; 256],
+    free_admissions: u32,
+    /// The unknown keys to pass over before one is admitted.
+    skip: u32,
+    random: fastrand::Rng,
+    idle: bool,
+    flushed_at: Instant,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Entry {
+    identity: u64,
+    tally: Tally,
+}
+
+impl Tap {
+    pub fn new(hot: &Arc<Hot>, now: Instant) -> Tap {
+        Tap {
+            shared: Follower::new(hot),
+            buckets: vec![Ways::default(); BUCKETS].into(),
+            entries: vec![Entry::default(); BUCKETS * WAYS].into(),
+            names: vec![Vec::new(); BUCKETS * WAYS].into(),
+            big: [0; 256],
+            free_admissions: FREE_ADMISSIONS,
+            skip: 0,
+            random: fastrand::Rng::new(),
+            idle: true,
+            flushed_at: now,
+        }
+    }
+
+    #[inline]
+    pub fn touch(&mut self, db: u32, key: &[u8], access: Access) -> Ticket {
+        if !self.shared.policy.settings.track {
+            return Ticket::NONE;
+        }
+        let identity = self.shared.hot.identify(db, key);
+        let (bucket, check) = ((identity >> 8) as usize % BUCKETS, check(identity));
+        let known = self.buckets[bucket]
+            .candidates(identity)
+            .find(|way| self.entries[bucket * WAYS + way].identity == identity);
+        let way = match known {
+            Some(way) => way,
+            None if self.skip > 0 && self.big[check as u8 as usize] != check => {
+                self.skip -= 1;
+                return Ticket { check, ..Ticket::NONE };
+            }
+            None => self.admit(bucket, identity, db, key),
+        };
+        let index = bucket * WAYS + way;
+        let tally = &mut self.entries[index].tally;
+        tally.reads += u64::from(access == Access::Read);
+        tally.writes += u64::from(access == Access::Write);
+        self.buckets[bucket].reward(way, 1);
+        self.idle = false;
+        Ticket { index: index as u32, check }
+    }
+
+    /// Counts the bytes of the reply.
+    #[inline]
+    pub fn replied(&mut self, ticket: Ticket, bytes: usize) {
+        match self.tally(ticket) {
+            Some(tally) => {
+                tally.bytes += bytes as u64;
+                if bytes >= 1024 {
+                    let index = ticket.index as usize;
+                    self.buckets[index / WAYS].reward(index % WAYS, bytes as u64 / 1024);
+                }
+            }
+            None if bytes >= BIG_REPLY => self.big[ticket.check as u8 as usize] = ticket.check,
+            None => {}
+        }
+    }
+
+    /// Notes that a clamp refused the command.
+    pub fn clamped(&mut self, ticket: Ticket) {
+        if let Some(tally) = self.tally(ticket) {
+            tally.clamped += 1;
+        }
+    }
+
+    /// Notes that the cache answered the command.
+    pub fn cached(&mut self, ticket: Ticket) {
+        if let Some(tally) = self.tally(ticket) {
+            tally.cached += 1;
+        }
+    }
+
+    /// Hands every count to the tracker, and takes up new settings. Keys stay, so tickets remain good.
+    pub fn flush(&mut self, now: Instant) {
+        self.shared.refresh();
+        self.flushed_at = now;
+        (self.free_admissions, self.skip) = (FREE_ADMISSIONS, 0);
+        if std::mem::replace(&mut self.idle, true) {
+            return;
+        }
+        for bucket in 0..BUCKETS {
+            self.buckets[bucket].taken().for_each(|way| self.hand_over(bucket * WAYS + way));
+            self.buckets[bucket].halve_credits();
+        }
+    }
+
+    #[inline]
+    fn tally(&mut self, ticket: Ticket) -> Option<&mut Tally> {
+        let entry =
+            self.entries.get_mut(ticket.index as usize).filter(|entry| check(entry.identity) == ticket.check)?;
+        self.idle = false;
+        Some(&mut entry.tally)
+    }
+
+    #[inline(never)]
+    fn admit(&mut self, bucket: usize, identity: u64, db: u32, key: &[u8]) -> usize {
+        self.free_admissions = self.free_admissions.saturating_sub(1);
+        if self.free_admissions == 0 {
+            // A fixed stride could fall in step with the traffic and never land on the hot key.
+            self.skip = self.random.u32(..2 * ADMIT_ONE_IN - 1);
+        }
+        let ways = &mut self.buckets[bucket];
+        let way = ways.free(WAYS).unwrap_or_else(|| ways.evict(WAYS));
+        ways.take(way, identity);
+
+        let index = bucket * WAYS + way;
+        self.hand_over(index);
+        self.entries[index].identity = identity;
+        write_name(&mut self.names[index], db, key, identity);
+        way
+    }
+
+    fn hand_over(&mut self, index: usize) {
+        let tally = std::mem::take(&mut self.entries[index].tally);
+        let Follower { hot, policy, .. } = &self.shared;
+        if tally.weight() == 0 || !policy.settings.track {
+            return;
+        }
+        let (name, now, threshold) = (&self.names[index], self.flushed_at, policy.settings.threshold);
+        // This is one generation's count, which can be half of the window's.
+        if policy.tracker.add(name, tally, now).hits() >= threshold / 2 {
+            let reading = policy.tracker.reading(name, now);
+            let rate = per_second(reading.count.hits(), reading.span);
+            if rate >= threshold {
+                hot.watch.lock().notice(name, rate, now);
+            }
+        }
+    }
+}
+
+#[inline]
+fn check(identity: u64) -> u32 {
+    (identity >> 32) as u32
+}
