@@ -46,14 +46,14 @@ pub async fn has_originals(wire: &mut Wire, plan: &Plan) -> Result<bool, Fault> 
     Ok(sweep::find(wire, |db, key| matches!(plan.fate(&node, db, key), Fate::Leaves(_))).await?.is_some())
 }
 
-/// Marks every node that can be reached with the new topology.
-pub async fn mark_all(dial: &Dial, plan: &Plan) {
+/// Marks those of the nodes that can be reached with the new topology.
+pub async fn mark_all(dial: &Dial, plan: &Plan, nodes: Vec<&Node>) {
     let mark = async |node| {
         let mut wire = dial.open(node).await?;
         let receipt = Marker::read(&mut wire).await?.and_then(|marker| marker.receipt);
         Marker::new(plan.to.layout(), receipt).write(&mut wire).await
     };
-    for fault in join_all(plan.everyone().map(mark)).await.into_iter().filter_map(Result::err) {
+    for fault in join_all(nodes.into_iter().map(mark)).await.into_iter().filter_map(Result::err) {
         tracing::debug!("a node was not marked with the new topology: {fault}");
     }
 }
@@ -82,12 +82,12 @@ pub async fn verify(wire: &mut Wire, witness: &str) -> Result<(), Fault> {
 /// Runs `work` for all the nodes at once, and again for one that cannot be reached, until it has failed for as long as
 /// `patience`. Returns the first fault that remained.
 pub async fn persist<'a, F: Future<Output = Result<(), Fault>>>(
-    nodes: &'a [Node],
+    nodes: Vec<&'a Node>,
     patience: Duration,
     work: impl Fn(&'a Node) -> F,
 ) -> Result<(), Fault> {
     let work = &work;
-    let each = nodes.iter().map(|node| async move {
+    let each = nodes.into_iter().map(|node| async move {
         let mut failing_since = None;
         loop {
             match work(node).await {

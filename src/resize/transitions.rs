@@ -43,12 +43,12 @@ pub fn commit(record: &Record, hold: u64, witness: &str) -> Option<Record> {
 
 pub fn give_up(record: &Record, cause: &str, now: u64) -> Option<Record> {
     match record.phase().filter(|phase| is_open(phase))? {
-        Phase::Preparing => finish(record, Some(cause), now),
+        Phase::Preparing => finish(record, Some(cause), false, now),
         _ => Some(with_phase(record, Phase::Undoing { cause: cause.into() })),
     }
 }
 
-pub fn finish(record: &Record, error: Option<&str>, now: u64) -> Option<Record> {
+pub fn finish(record: &Record, error: Option<&str>, owed: bool, now: u64) -> Option<Record> {
     let change = record.change.as_ref()?;
     let outcome = Outcome {
         id: change.id,
@@ -57,8 +57,17 @@ pub fn finish(record: &Record, error: Option<&str>, now: u64) -> Option<Record> 
         error: error.map(String::from),
         elapsed_ms: now.saturating_sub(change.progress.started_at),
         progress: Progress { eta_ms: None, ..change.progress.clone() },
+        owed: owed.then(|| change.clone()),
     };
     Some(step(record, |next| (next.change, next.last) = (None, Some(outcome))))
+}
+
+/// Notes that nothing more is owed for change `id`.
+pub fn settle(record: &Record, id: u64, error: Option<&str>) -> Option<Record> {
+    let mut next = record.clone();
+    let last = next.last.as_mut().filter(|last| last.id == id && last.owed.is_some())?;
+    (last.owed, last.error) = (None, error.map(String::from));
+    Some(next)
 }
 
 /// The same record with fresh figures, if it is still about change `id`.
@@ -138,11 +147,11 @@ mod tests {
         let record = holding();
         let committed = commit(&record, record.step, "w").unwrap();
         assert_eq!(give_up(&committed, "aborted", 0), None);
-        assert!(finish(&committed, None, 0).unwrap().last.unwrap().committed);
+        assert!(finish(&committed, None, false, 0).unwrap().last.unwrap().committed);
 
         let undoing = give_up(&record, "aborted", 0).unwrap();
         assert_eq!((enter(&undoing, &HOLDING), commit(&undoing, record.step, "w")), (None, None));
-        assert!(!finish(&undoing, Some("aborted"), 0).unwrap().last.unwrap().committed);
+        assert!(!finish(&undoing, Some("aborted"), false, 0).unwrap().last.unwrap().committed);
     }
 
     #[test]

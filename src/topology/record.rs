@@ -79,6 +79,8 @@ pub struct Outcome {
     pub error: Option<String>,
     pub elapsed_ms: u64,
     pub progress: Progress,
+    /// The change as it ended, if a node was away then and still has keys to delete.
+    pub owed: Option<Change>,
 }
 
 /// What a proxy tells the others about itself.
@@ -125,11 +127,16 @@ impl Record {
             format => return Err(StoreError::Newer { location: location.into(), format }),
         }
         let record: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
-        let changing = record.change.iter().flat_map(|change| [&change.from, &change.to]);
+        let changing = record.change.iter().chain(record.owed()).flat_map(|change| [&change.from, &change.to]);
         if !changing.chain([&record.topology]).all(Layout::is_intact) {
             return Err(damaged("its nodes and ring settings do not match their digest".into()));
         }
         Ok(record)
+    }
+
+    /// The last change, if it has tidying left to do and no other has begun.
+    pub fn owed(&self) -> Option<&Change> {
+        self.last.as_ref()?.owed.as_ref().filter(|_| self.change.is_none())
     }
 
     pub fn phase(&self) -> Option<&Phase> {

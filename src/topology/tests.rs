@@ -147,3 +147,19 @@ fn a_newer_format_is_refused_as_such() {
     let error = Record::decode(br#"{"format": 2, "shards": []}"#, "here").unwrap_err();
     assert!(matches!(error, StoreError::Newer { format: 2, .. }), "{error}");
 }
+
+#[test]
+fn a_file_of_format_1_means_what_it_always_did() {
+    let frozen = include_bytes!("../../tests/vectors/state-v1.json");
+    let record = Record::decode(frozen, "here").unwrap();
+    let change = record.change.as_ref().unwrap();
+    let (before, after) = (record.topology.build().unwrap(), change.to.build().unwrap());
+    assert_eq!(
+        before.nodes(),
+        [node("a", "10.0.0.1:6379", 1), node("b", "rediss://user:secret@cache.internal:6380", 2)]
+    );
+    assert_eq!(after.nodes()[2], node("c", "redis+sentinel://:secret@10.0.0.8:26379,10.0.0.9:26379/shard-c", 1));
+    assert_eq!((before.epoch(), &change.phase), (4, &Phase::Holding { budget_ms: 250 }));
+    assert_eq!((before.layout(), after.layout()), (&record.topology, &change.to), "digests are computed as they were");
+    assert_eq!(record.encode(), frozen);
+}

@@ -41,7 +41,10 @@ impl Coordinator<'_> {
         let mut purge = self.plan.force;
         if found == Phase::Preparing {
             failpoint::reach("prepare").await;
-            aftermath::persist(&self.plan.targets, self.context.settings().patience, |it| self.vacant(it)).await?;
+            aftermath::persist(Vec::from_iter(&self.plan.targets), self.context.settings().patience, |it| {
+                self.vacant(it)
+            })
+            .await?;
         } else {
             purge |= self.plan.copy;
             self.restarting("the proxy that ran the change stopped".into())?;

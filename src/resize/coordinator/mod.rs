@@ -24,15 +24,19 @@ pub async fn run(context: &Context) {
     let (mut views, mut seats) = (context.state.subscribe(), context.seat.subscribe());
     loop {
         let (view, lease) = (views.borrow_and_update().clone(), seats.borrow_and_update().lease);
-        match view.record.change.as_ref().filter(|_| view.elected() == Some(lease)).map(|it| (it, Plan::of(it))) {
+        match duty(&view, lease).map(|change| (change, Plan::of(change))) {
             Some((change, Ok(plan))) => {
                 let coordinator = Coordinator::new(context, lease, change, plan);
-                let over = |view: &View| view.elected() != Some(lease) || coordinator.phase(view).is_none();
+                let running = view.record.change.is_some();
+                let over = |now: &View| {
+                    duty(now, lease).is_none_or(|it| it.id != change.id) || now.record.change.is_some() != running
+                };
                 tokio::select! {
                     biased;
                     _ = context.state.until(over) => {}
-                    () = coordinator.conduct() => {}
-                    () = coordinator.report() => {}
+                    () = coordinator.conduct(), if running => {}
+                    () = coordinator.report(), if running => {}
+                    () = coordinator.make_good(&change.phase), if !running => {}
                 }
                 continue;
             }
@@ -44,6 +48,11 @@ pub async fn run(context: &Context) {
             _ = seats.changed() => {}
         }
     }
+}
+
+/// The change that the holder of `lease` has work to do for.
+fn duty(view: &View, lease: LeaseId) -> Option<&Change> {
+    view.record.change.as_ref().or(view.record.owed()).filter(|_| view.elected() == Some(lease))
 }
 
 /// One change, under one lease.
@@ -67,8 +76,7 @@ impl<'a> Coordinator<'a> {
         let state = &self.context.state;
         while let Some(phase) = self.phase(&state.view()) {
             match phase {
-                Phase::Cleaning { witness } => self.clean(&witness).await,
-                Phase::Undoing { cause } => self.undo(cause).await,
+                Phase::Cleaning { .. } | Phase::Undoing { .. } => self.conclude(&phase).await,
                 open => tokio::select! {
                     biased;
                     _ = state.until(|view| !self.phase(view).as_ref().is_some_and(transitions::is_open)) => {}

@@ -1,5 +1,8 @@
 //! Making this proxy's data path do what the stored record says, and acknowledging each step.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 use std::time::Duration;
 
