@@ -18,6 +18,12 @@ use crate::topology::Node;
 const BATCH_KEYS: usize = 384;
 const BATCH_BYTES: u64 = 4 << 20;
 
+/// Keys that dump to no more than this fit into a batch whatever their number.
+const SMALL_KEY: u64 = BATCH_BYTES / BATCH_KEYS as u64;
+
+/// The size that the source's timeout allows for in a batch that was not measured.
+const SURPRISE: u64 = 256 << 20;
+
 /// Redis's default `proto-max-bulk-len`, for a node that does not tell.
 const USUAL_BULK_LIMIT: u64 = 512 << 20;
 
@@ -33,6 +39,8 @@ pub struct Copier<'a> {
     source: Wire,
     outlets: Vec<Outlet>,
     sweep: Sweep,
+    /// The database of the last page of the scan, if it had many keys to copy and all were small.
+    small_keys_in: Option<u32>,
     streams: BTreeSet<(u32, Vec<u8>)>,
     stream_bytes: usize,
     /// The source's count of stream bookkeeping when the streams were last compared.
@@ -60,6 +68,7 @@ struct Outlet {
     wire: Wire,
     /// The keys whose replies are outstanding.
     unsettled: Vec<Vec<u8>>,
+    unsettled_bytes: u64,
     bulk_limit: u64,
 }
 
@@ -72,6 +81,7 @@ impl<'a> Copier<'a> {
             source: dial.open(node).await?,
             outlets: try_join_all(targets.map(|target| Outlet::open(dial, target))).await?,
             sweep: Sweep::over(tracker.databases().iter().copied()),
+            small_keys_in: None,
             streams: BTreeSet::new(),
             stream_bytes: 0,
             streams_compared_at: tracker.vitals().stream_bookkeeping,
@@ -98,7 +108,7 @@ impl<'a> Copier<'a> {
                     _ => {}
                 }
             }
-            self.copy(page.db, moving).await?;
+            self.copy_page(page.db, moving).await?;
             if started.elapsed() >= slice || self.work.keys >= quota as u64 {
                 break;
             }
@@ -145,6 +155,21 @@ impl<'a> Copier<'a> {
         outlet.ok_or_else(|| Fault::Fatal(format!("a key moves to node {target}, which was not checked as a target")))
     }
 
+    /// Measuring keys first is a fifth of the nodes' work. SCAN goes in the order of a seeded hash, so each page is a
+    /// fair sample of the next, and after one of small keys it is skipped.
+    async fn copy_page(&mut self, db: u32, keys: Vec<Moving>) -> Result<(), Fault> {
+        let (is_sample, memory) = (keys.len() >= BATCH_KEYS / 8, self.tracker.vitals().used_memory);
+        if self.small_keys_in == Some(db) && memory <= HOPELESS {
+            for batch in keys.chunks(BATCH_KEYS) {
+                self.carry(db, batch, memory.min(SURPRISE)).await?;
+            }
+        } else {
+            self.copy(db, keys).await?;
+        }
+        self.small_keys_in = (is_sample && self.work.biggest.0 <= SMALL_KEY).then_some(db);
+        Ok(())
+    }
+
     async fn copy(&mut self, db: u32, keys: Vec<Moving>) -> Result<(), Fault> {
         for mut keys in keys.chunks(BATCH_KEYS) {
             self.source.select(db).await?;
@@ -179,11 +204,10 @@ impl<'a> Copier<'a> {
             let outlet = &mut self.outlets[*outlet];
             if outlet.unsettled.is_empty() {
                 outlet.wire.select(db).await?;
-                outlet.wire.allow_for(bytes);
             }
             match dump.frame().bytes().zip(ttl.frame().int().and_then(restore_ttl)) {
                 Some((payload, ttl)) => {
-                    outlet.restore(key, ttl, payload)?;
+                    outlet.restore(key, ttl, payload).await?;
                     self.work.count(key, payload.len() as u64);
                     perhaps_streams.extend(streams::may_be_stream(payload).then_some(key));
                 }
@@ -252,10 +276,10 @@ impl Outlet {
         let mut limit = async |name| Ok::<_, Fault>(wire.config(name).await?.and_then(|it| it.parse::<u64>().ok()));
         let bulk = limit("proto-max-bulk-len").await?.unwrap_or(USUAL_BULK_LIMIT);
         let bulk_limit = bulk.min(limit("client-query-buffer-limit").await?.unwrap_or(bulk));
-        Ok(Self { wire, unsettled: Vec::new(), bulk_limit })
+        Ok(Self { wire, unsettled: Vec::new(), unsettled_bytes: 0, bulk_limit })
     }
 
-    fn restore(&mut self, key: &[u8], ttl: i64, payload: &[u8]) -> Result<(), Fault> {
+    async fn restore(&mut self, key: &[u8], ttl: i64, payload: &[u8]) -> Result<(), Fault> {
         // The node would hang up rather than answer, which would look like a reason to try again.
         if payload.len() as u64 > self.bulk_limit {
             return Err(Fault::Fatal(format!(
@@ -269,6 +293,10 @@ impl Outlet {
         }
         self.wire.queue([b"RESTORE", key, itoa::Buffer::new().format(ttl).as_bytes(), payload, b"REPLACE"]);
         self.unsettled.push(key.into());
+        self.unsettled_bytes += payload.len() as u64;
+        if self.unsettled_bytes > BATCH_BYTES {
+            self.wire.flush().await?;
+        }
         Ok(())
     }
 
@@ -278,6 +306,8 @@ impl Outlet {
     }
 
     async fn settle(&mut self) -> Result<(), Fault> {
+        // A payload is compressed, and far smaller than what the node has to build from it.
+        self.wire.allow_for(std::mem::take(&mut self.unsettled_bytes) * 8);
         for key in self.unsettled.drain(..) {
             match self.wire.read("RESTORE").await {
                 Err(Fault::Fatal(cause)) => return Err(Fault::Fatal(format!("copying key {}: {cause}", quote(&key)))),
