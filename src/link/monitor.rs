@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
-use super::{Control, ControlError, Greeting, Upstream};
+use super::{Control, ControlError, Greeting, Upstream, sentinel};
+use crate::net::NodeAddress;
 use crate::resp::Reply;
 
 const PING_EVERY: Duration = Duration::from_secs(1);
@@ -51,22 +52,33 @@ impl Facts {
     }
 }
 
-/// Watches the node until the task is dropped. `changed` is called when its status or its facts change.
+/// Watches the node until the task is dropped. `changed` is called when its status, its facts or its primary change.
 pub async fn monitor(upstream: Arc<Upstream>, changed: impl Fn()) {
+    match upstream.address() {
+        NodeAddress::Direct(_) => check_health(&upstream, &changed).await,
+        NodeAddress::Sentinel(watched) => {
+            tokio::join!(sentinel::follow(&upstream, watched, &changed), check_health(&upstream, &changed));
+        }
+    }
+}
+
+/// Never returns.
+async fn check_health(upstream: &Upstream, changed: &impl Fn()) {
     let mut retry = FIRST_RETRY;
     loop {
         let greeting = Greeting { name: upstream.connector.name(), ..Greeting::default() };
         let generation = upstream.generation();
         let watched = async {
             let mut control = upstream.connect(&greeting).await?;
-            let ended = watch(&upstream, &mut control, &greeting.name, &changed).await;
+            let ended = watch(upstream, &mut control, &greeting.name, changed).await;
             retry = FIRST_RETRY;
             // A connection that was merely closed proves nothing: the next attempt will tell.
             ended.or_else(|error| if matches!(error, ControlError::Io(_)) { Ok(()) } else { Err(error) })
         };
         let outcome = tokio::select! {
-            outcome = watched => outcome,
+            biased;
             () = upstream.superseded(generation) => continue,
+            outcome = watched => outcome,
         };
         if let Err(error) = outcome {
             if upstream.set_down(Some(error.to_string().into())) {
@@ -101,6 +113,10 @@ async fn watch(
         }
         // A node that answers LOADING or BUSY is up: its clients should hear that from the node itself.
         ask(control, &["PING"]).await?;
+        if matches!(upstream.address(), NodeAddress::Sentinel(_)) && is_replica(control).await? {
+            upstream.depose();
+            return Err(ControlError::Refused("its primary has become a replica".into()));
+        }
         if upstream.set_down(None) {
             tracing::info!(node = %upstream.name(), address = %upstream.address(), "node is up");
             news = true;
@@ -114,6 +130,12 @@ async fn watch(
         }
     }
     Ok(())
+}
+
+/// `HELLO` is the one way to ask that no ACL can forbid.
+async fn is_replica(control: &mut Control) -> Result<bool, ControlError> {
+    let hello = ask(control, &["HELLO"]).await?;
+    Ok(hello.is_some_and(|hello| hello.frame().field("role").and_then(|role| role.text()) == Some("replica")))
 }
 
 /// The reply, or `None` if it is an error.

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
 
-use super::{Control, ControlError, Facts, Greeting, LinkError};
-use crate::net::{Dialer, NodeAddress, Stream};
+use super::{Control, ControlError, Facts, Greeting, LinkError, sentinel};
+use crate::net::{Dialer, Endpoint, NodeAddress, Stream};
 use crate::resp::Protocol;
 
 const MOST_ABANDONED: usize = 256;
@@ -53,7 +54,9 @@ struct Status {
     down: Option<Arc<str>>,
     /// When it last came back.
     recovered: Option<Instant>,
-    /// Counts the times that another server has become the node's primary.
+    /// Behind Sentinel, where the primary is or why nobody knows. `None` until the Sentinels have been asked.
+    primary: Option<Result<Endpoint, Arc<str>>>,
+    /// Counts the times that the node's primary has stopped being so.
     generation: u64,
 }
 
@@ -142,18 +145,36 @@ impl Upstream {
         changed
     }
 
-    /// Closes every link to the server that was the primary until now.
-    pub(super) fn supersede(&self) {
-        self.status.send_modify(|status| status.generation += 1);
-        self.suspect();
+    /// Behind Sentinel, the server that is the primary now, if one is known.
+    pub fn primary(&self) -> Option<Endpoint> {
+        self.status.borrow().primary.clone()?.ok()
     }
 
-    pub(super) async fn superseded(&self, generation: u64) {
+    /// For as long as no primary is known.
+    pub(super) fn set_primary(&self, primary: Result<Endpoint, Arc<str>>) {
+        self.status.send_modify(|status| status.primary = Some(primary));
+    }
+
+    /// Closes every link to the server that was the primary until now. New ones go to `primary`.
+    pub(super) fn supersede(&self, primary: Endpoint) {
+        self.status.send_modify(|status| {
+            (status.primary, status.recovered) = (Some(Ok(primary)), Some(Instant::now()));
+            status.generation += 1;
+        });
+    }
+
+    /// Closes every link to a primary that has become a replica, though Sentinel names no other yet.
+    pub(super) fn depose(&self) {
+        self.status.send_modify(|status| status.generation += 1);
+    }
+
+    /// Resolves once a connection that was opened in `generation` leads to a former primary.
+    pub async fn superseded(&self, generation: u64) {
         // The sender lives in `self`, so the wait cannot fail.
         let _ = self.status.subscribe().wait_for(|status| status.generation != generation).await;
     }
 
-    pub(super) fn generation(&self) -> u64 {
+    pub fn generation(&self) -> u64 {
         self.status.borrow().generation
     }
 
@@ -165,29 +186,46 @@ impl Upstream {
         abandoned.extend(local.map(|local| (id, local)));
     }
 
-    pub(super) async fn connect(&self, greeting: &Greeting) -> Result<Control, ControlError> {
-        Control::connect(&self.connector.dialer, &self.address, greeting, self.timeout()).await
+    /// Whoever keeps the connection must read [`Self::generation`] first, and drop it once [`Self::superseded`].
+    pub async fn connect(&self, greeting: &Greeting) -> Result<Control, ControlError> {
+        let dialer = &self.connector.dialer;
+        if let NodeAddress::Direct(endpoint) = &self.address {
+            return Control::connect_to(dialer, endpoint, greeting, self.timeout()).await;
+        }
+        let mut status = self.status.subscribe();
+        let primary = loop {
+            if let Some(primary) = status.borrow_and_update().primary.clone() {
+                break primary.map_err(|cause| ControlError::Refused(cause.to_string()))?;
+            }
+            let limit = self.timeout();
+            let _ = timeout(limit, status.changed()).await.map_err(|_| ControlError::Timeout(limit))?;
+        };
+        sentinel::connect_to_primary(dialer, &primary, greeting, self.timeout()).await
     }
 
     /// A connection for clients' commands. It gives up as soon as the node is known to be down.
     pub(super) async fn connect_link(&self, protocol: Protocol, db: u32) -> Result<Connected, Arc<str>> {
-        let generation = self.generation();
         let greeting = Greeting { protocol, db, name: self.connector.name() };
-        let connect = async {
-            let mut control = self.connect(&greeting).await?;
-            self.kill_abandoned(&mut control).await?;
-            Ok::<_, ControlError>(control)
-        };
         let mut status = self.status.subscribe();
-        let control = tokio::select! {
-            connected = connect => connected.inspect_err(|_| self.suspect()).map_err(|error| error.to_string())?,
-            Ok(status) = status.wait_for(|status| status.down.is_some()) => {
-                return Err(status.down.clone().unwrap_or_default());
-            }
+        let (control, generation) = loop {
+            let generation = self.generation();
+            let connect = async {
+                let mut control = self.connect(&greeting).await?;
+                self.kill_abandoned(&mut control).await?;
+                Ok::<_, ControlError>(control)
+            };
+            let connected = tokio::select! {
+                biased;
+                Ok(status) = status.wait_for(|status| status.down.is_some() || status.generation != generation) => {
+                    match &status.down {
+                        Some(cause) => return Err(cause.clone()),
+                        None => continue,
+                    }
+                }
+                connected = connect => connected,
+            };
+            break (connected.inspect_err(|_| self.suspect()).map_err(|error| error.to_string())?, generation);
         };
-        if self.generation() != generation {
-            return Err("the node has a new primary".into());
-        }
         if !self.connector.vouches_for(&greeting.name) {
             return Err("this proxy has lost its lease, so it opens no new links".into());
         }
