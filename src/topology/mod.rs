@@ -3,6 +3,7 @@
 //! A [`Topology`] is what requests are routed by. Its stored form is part of the one [`Record`] that all the proxies
 //! of a fleet follow. [`State`] reads and updates that record in a [`Store`]: a file for one proxy, etcd for several.
 
+mod etcd;
 mod file;
 mod record;
 mod state;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::net::NodeAddress;
 use crate::ring::{self, Ring};
 
+pub use etcd::{EtcdSettings, EtcdStore};
 pub use file::{Access, FileStore};
 pub use record::{Change, Outcome, Peer, Phase, Progress, Record};
 pub use state::{State, View};
