@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::resp::{Protocol, Reply, Value};
+
 /// Its text is the error that the client gets.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum LinkError {
@@ -13,7 +15,13 @@ pub enum LinkError {
 }
 
 impl LinkError {
-    pub fn may_have_run(&self) -> bool {
-        matches!(self, Self::MaybeRan { .. })
+    pub fn reply(&self) -> Reply {
+        Reply::of(&self.clone().into(), Protocol::Resp2)
+    }
+}
+
+impl From<LinkError> for Value {
+    fn from(error: LinkError) -> Self {
+        Self::error(error.to_string())
     }
 }

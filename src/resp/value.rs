@@ -37,6 +37,20 @@ impl Value {
         Self::Error(text.into())
     }
 
+    /// The text, if this is an error.
+    pub fn error_text(&self) -> Option<&[u8]> {
+        match self {
+            Self::Error(text) => Some(text),
+            Self::Raw(raw) => Frame::new(raw).error(),
+            _ => None,
+        }
+    }
+
+    /// Whether this is an error that starts with `code`.
+    pub fn is_error(&self, code: &str) -> bool {
+        self.error_text().is_some_and(|text| text.starts_with(code.as_bytes()))
+    }
+
     pub fn array<V: Into<Value>>(items: impl IntoIterator<Item = V>) -> Self {
         Self::Array(items.into_iter().map(Into::into).collect())
     }

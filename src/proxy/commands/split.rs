@@ -1,0 +1,142 @@
+//! Commands that treat each of their keys alone, and so can be cut up by node: MGET, MSET, DEL and their like.
+
+use super::{placing, wrong_arity};
+use crate::command::{Split, is_option};
+use crate::proxy::action::{Action, Outcome, Part, Plan, partly_done};
+use crate::proxy::call::Call;
+use crate::resp::{Frame, Value, write};
+
+/// A command's keys, sorted by node.
+struct Shares {
+    /// Each node with the argument indexes of its keys.
+    nodes: Vec<(usize, Vec<usize>)>,
+    /// For each key in the command's order, its node's place in `nodes`.
+    order: Vec<usize>,
+}
+
+impl Shares {
+    fn of(call: Call) -> Self {
+        let keys = call.spec.keys(call.request);
+        let mut shares = Self { nodes: Vec::new(), order: Vec::with_capacity(keys.len()) };
+        let mut places = vec![None; call.routes.nodes.len()];
+        for index in keys {
+            let node = call.locate(call.arg(index));
+            let place = *places[node].get_or_insert_with(|| {
+                shares.nodes.push((node, Vec::new()));
+                shares.nodes.len() - 1
+            });
+            shares.nodes[place].1.push(index);
+            shares.order.push(place);
+        }
+        shares
+    }
+
+    /// For each node, `name` with that node's keys, each of which brings `width` arguments.
+    fn parts(&self, call: Call, name: &[u8], width: usize) -> Vec<Part> {
+        self.framed(call, width, |_| vec![name.to_vec()], &[])
+    }
+
+    /// The same with more around the keys: `head` is given their number.
+    fn framed(&self, call: Call, width: usize, head: impl Fn(usize) -> Vec<Vec<u8>>, tail: &[&[u8]]) -> Vec<Part> {
+        let part = |(node, keys): &(usize, Vec<usize>)| {
+            let head = head(keys.len());
+            let mut bytes = Vec::with_capacity(64 + call.request.bytes().len() * keys.len() / self.order.len());
+            write::array(&mut bytes, head.len() + keys.len() * width + tail.len());
+            head.iter().for_each(|arg| write::bulk(&mut bytes, arg));
+            keys.iter().for_each(|&index| bytes.extend_from_slice(call.request.wire(index, width)));
+            tail.iter().for_each(|arg| write::bulk(&mut bytes, arg));
+            Part::new(*node, bytes)
+        };
+        self.nodes.iter().map(part).collect()
+    }
+}
+
+pub fn serve(call: Call, split: Split) -> Outcome<Action> {
+    if call.request.len() == 2 && split != Split::Mset {
+        return Ok(Action::Forward(call.locate(call.arg(1))));
+    }
+    if split == Split::Mset && call.request.len().is_multiple_of(2) {
+        return Err(wrong_arity(call));
+    }
+    let shares = Shares::of(call);
+    if let [(node, _)] = shares.nodes[..] {
+        let token = call.token(call.arg(1));
+        if call.keys().any(|key| call.token(key) != token) {
+            placing::note(call, false);
+        }
+        return Ok(Action::Forward(node));
+    }
+    placing::note(call, true);
+    let parts = shares.parts(call, call.arg(0), if split == Split::Mset { 2 } else { 1 });
+    Ok(Action::Scatter(match split {
+        Split::Mget => Plan::new(call, parts, move |replies| interleave(&shares.order, replies)),
+        Split::Mset => Plan::new(call, parts, |_| Value::OK),
+        Split::Sum => Plan::new(call, parts, |replies| sum(replies).into()),
+    }))
+}
+
+pub fn sum(replies: &[Frame]) -> i64 {
+    replies.iter().filter_map(Frame::int).fold(0, i64::saturating_add)
+}
+
+fn interleave(order: &[usize], replies: &[Frame]) -> Value {
+    let mut merged = Vec::with_capacity(replies.iter().map(|reply| reply.raw().len()).sum::<usize>() + 16);
+    let mut values: Vec<_> = replies.iter().map(Frame::items).collect();
+    write::array(&mut merged, order.len());
+    for &place in order {
+        let Some(value) = values[place].next() else { return Value::error("ERR a node's reply to MGET is too short") };
+        merged.extend_from_slice(value.raw());
+    }
+    Value::Raw(merged)
+}
+
+pub fn msetnx(call: Call) -> Outcome<Action> {
+    if call.request.len().is_multiple_of(2) {
+        return Err(wrong_arity(call));
+    }
+    Ok(match placing::place(call)? {
+        Some(node) => Action::Forward(node),
+        None => call.in_steps(async |call| {
+            let shares = Shares::of(call);
+            set_if(call, &shares, Some(0), shares.parts(call, call.arg(0), 2)).await
+        }),
+    })
+}
+
+/// `MSETEX numkeys key value ... [NX | XX] [expiry]`
+pub fn msetex(call: Call) -> Outcome<Action> {
+    Ok(match placing::place(call)? {
+        Some(node) => Action::Forward(node),
+        None => call.in_steps(async |call| {
+            let (shares, count) = (Shares::of(call), call.keys().len());
+            let options = 2 + 2 * count..call.request.len();
+            if call.request.int(1) != Some(count as i64) || options.start > options.end {
+                return Action::Forward(call.routes.any_node()).run(call).await;
+            }
+            let has = |word| options.clone().any(|index| is_option(call.request, index, word));
+            let existing = if has("NX") { Some(0) } else { has("XX").then_some(count as i64) };
+            let tail: Vec<_> = options.clone().map(|index| call.arg(index)).collect();
+            let parts = shares.framed(call, 2, |keys| vec![call.arg(0).to_vec(), keys.to_string().into()], &tail);
+            set_if(call, &shares, existing, parts).await
+        }),
+    })
+}
+
+/// Runs `parts`, each of which checks its own keys again, if exactly `existing` of all the keys exist.
+async fn set_if(call: Call<'_>, shares: &Shares, existing: Option<i64>, parts: Vec<Part>) -> Outcome {
+    if let Some(existing) = existing {
+        let count = Plan::checked(call, shares.parts(call, b"EXISTS", 1), false, |replies| sum(replies).into());
+        match count.run(call).await? {
+            Value::Int(count) if count == existing => {}
+            Value::Int(_) => return Ok(0.into()),
+            error => return Err(error),
+        }
+    }
+    let names: Vec<_> = parts.iter().map(|part| call.routes.nodes[part.node].upstream.name().clone()).collect();
+    let merge = move |replies: &[Frame]| match replies.iter().position(|reply| reply.int() != Some(1)) {
+        None => 1.into(),
+        Some(_) if sum(replies) == 0 => 0.into(),
+        Some(loser) => partly_done(&names[loser], b"another client changed one of its keys first"),
+    };
+    Plan::new(call, parts, merge).run(call).await
+}

@@ -1,0 +1,135 @@
+//! XREAD and XREADGROUP, which may block and may name streams on several nodes.
+
+use std::time::Duration;
+
+use futures_util::future::{join_all, try_join_all};
+
+use super::SYNTAX;
+use super::blocking::Wait;
+use super::placing::{self, Spread};
+use crate::command::{Flags, StreamRead};
+use crate::proxy::action::{Action, Outcome};
+use crate::proxy::call::{Call, request};
+use crate::resp::{OwnedRequest, Protocol, Value};
+
+/// An ID above any real one, yet not the one that Redis uses for `>`.
+const BEYOND_ALL: &[u8] = b"18446744073709551615-0";
+
+/// A read without its BLOCK.
+struct Read {
+    /// All before the keys, from the name to STREAMS.
+    head: Vec<Vec<u8>>,
+    /// Each key with its ID.
+    streams: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+pub fn serve(call: Call) -> Outcome<Action> {
+    let node = placing::place(call)?;
+    let Some(layout) = StreamRead::parse(call.request) else { return Ok(Action::Forward(node.unwrap_or_default())) };
+    let Some(at) = layout.block.filter(|_| !call.queued) else {
+        return Ok(match node {
+            Some(node) => Action::Forward(node),
+            None => call
+                .in_steps(async |call| Ok(Read::of(call)?.across_nodes(call, true).await?.unwrap_or(Value::NullArray))),
+        });
+    };
+    let timeout = millis(call, at)?;
+    Ok(call.blocking(async move |call| {
+        let mut read = Read::of(call)?;
+        let attempt = async |call: Call<'_>, wait: &Wait<'_>| {
+            read.pin_ends(call).await?;
+            let Some(node) = Spread::of_keys(call).node() else { return read.across_nodes(call, wait.is_first).await };
+            if wait.is_first {
+                let reply = call.ask(node, &read.args(&read.streams)).await?;
+                if !reply.frame().is_null() {
+                    return Ok(Some(reply.into()));
+                }
+            }
+            let command = |millis: u128| {
+                let (mut args, millis) = (read.args(&read.streams), millis.to_string());
+                let streams = read.head.len() - 1;
+                args.splice(streams..streams, [b"BLOCK", millis.as_bytes()]);
+                request(&args)
+            };
+            Ok(wait.on_node(call, node, command).await?.map(Value::from))
+        };
+        Wait::begin(call.session, timeout).retry(call, Value::NullArray, attempt).await
+    }))
+}
+
+/// A timeout in milliseconds.
+pub fn millis(call: Call, index: usize) -> Outcome<Duration> {
+    match call.request.int(index) {
+        None => Err(Value::error("ERR timeout is not an integer or out of range")),
+        Some(..0) => Err(Value::error("ERR timeout is negative")),
+        Some(millis) if millis > i64::MAX / 2 => Err(Value::error("ERR timeout is out of range")),
+        Some(millis) => Ok(Duration::from_millis(millis as u64)),
+    }
+}
+
+impl Read {
+    fn of(call: Call) -> Outcome<Self> {
+        const MOST_BLOCKS: usize = 4;
+        let mut args: Vec<_> = call.request.args().map(<[u8]>::to_vec).collect();
+        for _ in 0..=MOST_BLOCKS {
+            let Some(layout) = StreamRead::parse(OwnedRequest::new(&args).view()) else { break };
+            if let Some(at) = layout.block {
+                args.drain(at - 1..=at);
+                continue;
+            }
+            let ids = args.split_off(layout.first_key + layout.streams);
+            let keys = args.split_off(layout.first_key);
+            return Ok(Self { head: args, streams: keys.into_iter().zip(ids).collect() });
+        }
+        Err(Value::error(SYNTAX))
+    }
+
+    fn args<'a>(&'a self, streams: &'a [(Vec<u8>, Vec<u8>)]) -> Vec<&'a [u8]> {
+        let (keys, ids) = (streams.iter().map(|(key, _)| key), streams.iter().map(|(_, id)| id));
+        self.head.iter().chain(keys).chain(ids).map(Vec::as_slice).collect()
+    }
+
+    /// Replaces each `$` by the last ID, so that an entry added between two attempts is not missed.
+    async fn pin_ends(&mut self, call: Call<'_>) -> Outcome<()> {
+        let open: Vec<_> = self.streams.iter_mut().filter(|(_, id)| id == b"$" && !consumes(call)).collect();
+        let last = |key: &[u8]| call.ask(call.locate(key), &[b"XREVRANGE", key, b"+", b"-", b"COUNT", b"1"]);
+        let replies = try_join_all(open.iter().map(|(key, _)| last(key))).await?;
+        for ((_, id), reply) in open.into_iter().zip(replies) {
+            *id = reply.frame().item(0).and_then(|entry| entry.item(0)?.bytes()).unwrap_or(b"0-0").to_vec();
+        }
+        Ok(())
+    }
+
+    async fn across_nodes(&self, call: Call<'_>, validate: bool) -> Outcome<Option<Value>> {
+        let ask =
+            |stream: &(Vec<u8>, Vec<u8>)| call.ask(call.locate(&stream.0), &self.args(std::slice::from_ref(stream)));
+        // Redis checks every stream before it consumes from any. Reading an empty stretch of history makes that check.
+        if validate && consumes(call) {
+            let harmless =
+                |(key, id): &(Vec<u8>, Vec<u8>)| (key.clone(), if id == b">" { BEYOND_ALL } else { id }.to_vec());
+            try_join_all(self.streams.iter().map(|stream| ask(&harmless(stream)))).await?;
+        }
+        let (mut found, mut failure) = (Vec::new(), None);
+        for reply in join_all(self.streams.iter().map(ask)).await {
+            match reply {
+                Ok(reply) => found.extend(reply.frame().items().map(Value::from)),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        // Entries that have been consumed must reach the client, whatever became of the other streams.
+        if let Some(error) = failure.filter(|_| found.is_empty() || !consumes(call)) {
+            return Err(error);
+        }
+        Ok((!found.is_empty()).then(|| match call.protocol() {
+            Protocol::Resp2 => Value::Array(found),
+            Protocol::Resp3 => {
+                let mut flat = found.into_iter();
+                Value::Map(std::iter::from_fn(|| flat.next().zip(flat.next())).collect())
+            }
+        }))
+    }
+}
+
+fn consumes(call: Call) -> bool {
+    call.spec.flags.has(Flags::WRITE)
+}

@@ -1,0 +1,133 @@
+//! The nodes that the process knows: their monitors, and what they can all be relied on for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+
+use crate::command::Table;
+use crate::link::{self, Connector, Facts, Upstream};
+use crate::topology::{Node, Topology};
+
+/// A topology, with the live state of each of its nodes in the same order.
+pub struct Placement {
+    pub topology: Arc<Topology>,
+    pub upstreams: Vec<Arc<Upstream>>,
+}
+
+/// What the nodes have taught the proxy.
+#[derive(Default)]
+pub struct Knowledge {
+    pub table: Table,
+    /// The oldest version and the tightest limits among them.
+    pub facts: Facts,
+}
+
+pub struct Fleet {
+    pub connector: Arc<Connector>,
+    pub knowledge: ArcSwap<Knowledge>,
+    placement: ArcSwap<Placement>,
+    monitors: Monitors,
+    seen: tokio::sync::Mutex<watch::Receiver<()>>,
+}
+
+#[derive(Default)]
+struct Monitors {
+    running: Mutex<Vec<(Arc<Upstream>, AbortHandle)>>,
+    news: watch::Sender<()>,
+}
+
+impl Fleet {
+    pub fn new(connector: Connector, topology: Arc<Topology>) -> Self {
+        let (connector, monitors) = (Arc::new(connector), Monitors::default());
+        Self {
+            seen: monitors.news.subscribe().into(),
+            placement: ArcSwap::new(monitors.place(topology, &connector)),
+            knowledge: ArcSwap::default(),
+            connector,
+            monitors,
+        }
+    }
+
+    pub fn placement(&self) -> Arc<Placement> {
+        self.placement.load_full()
+    }
+
+    /// Starts to monitor the nodes of `topology` that are new.
+    pub fn place(&self, topology: Arc<Topology>) -> Arc<Placement> {
+        self.monitors.place(topology, &self.connector)
+    }
+
+    pub fn adopt(&self, placement: Arc<Placement>) {
+        self.placement.store(placement);
+        self.monitors.news.send_replace(());
+    }
+
+    /// Stops monitoring the nodes that the present placement does not have.
+    pub fn forget_others(&self) {
+        let placement = self.placement();
+        self.monitors.keep(|upstream| placement.upstreams.iter().any(|kept| Arc::ptr_eq(kept, upstream)));
+    }
+
+    pub fn halt(&self) {
+        self.monitors.keep(|_| false);
+    }
+
+    /// Waits, for at most `limit`, until each node has either described itself or been found down.
+    pub async fn meet(&self, placement: &Placement, limit: Duration) {
+        let mut news = self.monitors.news.subscribe();
+        let met = |_: &()| placement.upstreams.iter().all(|node| node.facts().is_some() || !node.is_up());
+        // A node that takes longer is met when it answers.
+        let _ = tokio::time::timeout(limit, news.wait_for(met)).await;
+    }
+
+    /// Resolves when a node's status or facts have changed since the last call.
+    pub async fn changed(&self) {
+        // The sender lives in `self`, so the wait cannot fail.
+        let _ = self.seen.lock().await.changed().await;
+    }
+
+    pub fn learn(&self) {
+        let all: Vec<_> = self.placement().upstreams.iter().filter_map(|node| node.facts()).collect();
+        let Some(oldest) = all.iter().min_by_key(|facts| facts.version_numbers()) else { return };
+        let mut known = Knowledge { table: self.knowledge.load().table.clone(), facts: Facts::clone(oldest) };
+        for (index, facts) in all.iter().enumerate() {
+            known.facts.databases = known.facts.databases.min(facts.databases);
+            known.facts.bulk_limit = known.facts.bulk_limit.min(facts.bulk_limit);
+            known.facts.request_limit = known.facts.request_limit.min(facts.request_limit);
+            // Like servers list the same commands, though each in an order of its own.
+            let size = |facts: &Facts| facts.commands.frame().raw().len();
+            if !all[..index].iter().any(|earlier| size(earlier) == size(facts)) {
+                known.table.learn(facts.commands.frame());
+            }
+        }
+        self.knowledge.store(Arc::new(known));
+    }
+}
+
+impl Monitors {
+    fn place(&self, topology: Arc<Topology>, connector: &Arc<Connector>) -> Arc<Placement> {
+        let upstreams = topology.nodes().iter().map(|node| self.upstream(node, connector)).collect();
+        Arc::new(Placement { topology, upstreams })
+    }
+
+    fn upstream(&self, node: &Node, connector: &Arc<Connector>) -> Arc<Upstream> {
+        let mut running = self.running.lock();
+        let is_it = |known: &Upstream| **known.name() == *node.name && *known.address() == node.address;
+        if let Some((known, _)) = running.iter().find(|(known, _)| is_it(known)) {
+            return known.clone();
+        }
+        let upstream = Arc::new(Upstream::new(&node.name, node.address.clone(), connector.clone()));
+        let news = self.news.clone();
+        let monitor = tokio::spawn(link::monitor(upstream.clone(), move || news.send_replace(())));
+        running.push((upstream.clone(), monitor.abort_handle()));
+        upstream
+    }
+
+    fn keep(&self, wanted: impl Fn(&Arc<Upstream>) -> bool) {
+        self.running.lock().extract_if(.., |(upstream, _)| !wanted(upstream)).for_each(|(_, monitor)| monitor.abort());
+    }
+}

@@ -1,0 +1,90 @@
+//! What a worker does by the clock, so that no request has to look at one.
+
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::hot;
+use super::session::{Ending, Session};
+use super::worker::Worker;
+use crate::buffer;
+use crate::config::StateLocation;
+
+const TICK: Duration = Duration::from_millis(100);
+/// Slower chores are done every so many ticks.
+const SLOW_TICK: u32 = 5;
+/// A client that has been quiet for this many microseconds gives back what its bursts made it take.
+const QUIET: u64 = 1_000_000;
+
+pub async fn run(worker: Rc<Worker>) {
+    loop {
+        tend_links(&worker);
+        buffer::trim_pool();
+        for _ in 0..SLOW_TICK {
+            tokio::time::sleep(TICK).await;
+            worker.set_time(Instant::now());
+            tend_sessions(&worker);
+            hot::tick(&worker);
+            worker.feeds().iter().for_each(|feed| feed.sync(&worker));
+        }
+    }
+}
+
+fn tend_links(worker: &Rc<Worker>) {
+    let config = worker.settings().config.clone();
+    for node in worker.nodes() {
+        node.trim();
+        if node.upstream.facts().is_some_and(|facts| facts.idle_limit.is_some()) {
+            node.keep_alive();
+        }
+        // Without etcd, the lease lapses and no new link may be opened.
+        if matches!(config.state, StateLocation::Etcd(_)) {
+            node.warm(worker, config.database, true);
+        }
+    }
+}
+
+fn tend_sessions(worker: &Worker) {
+    let (config, now) = (worker.settings().config.clone(), worker.now());
+    let mut buffered: usize = worker.nodes().iter().flat_map(|node| node.links()).map(|link| link.backlog()).sum();
+    let mut largest: Option<(usize, Rc<Session>)> = None;
+    for session in worker.sessions.borrow().values() {
+        tend_session(session, now, config.timeout);
+        let size = session.buffered();
+        buffered += size;
+        if size > largest.as_ref().map_or(0, |(most, _)| *most) {
+            largest = Some((size, session.clone()));
+        }
+    }
+    worker.mailbox().buffered.store(buffered, Relaxed);
+    worker.mailbox().largest_client.store(largest.as_ref().map_or(0, |(size, _)| *size), Relaxed);
+    let workers = &worker.proxy.workers;
+    if let Some((size, session)) = largest
+        && workers.iter().map(|worker| worker.buffered.load(Relaxed)).sum::<usize>() > config.limits.memory
+        && workers.iter().all(|worker| worker.largest_client.load(Relaxed) <= size)
+    {
+        session.shed("limits.memory, of which it has the largest share");
+        worker.mailbox().buffered.store(buffered - size, Relaxed);
+    }
+}
+
+fn tend_session(session: &Session, now: u64, patience: Duration) {
+    if session.stuck_since.get().is_some_and(|since| Duration::from_micros(now.saturating_sub(since)) > patience) {
+        session.shed("limits.input_buffer");
+    }
+    let quiet = now.saturating_sub(session.active_at.get()) > QUIET;
+    // A stopping proxy waits for a new client's first command, but not for long.
+    if quiet && session.worker.draining.get() && session.last_command.get().is_none() {
+        session.end(Ending::AfterReplies);
+    }
+    let mut outbox = session.outbox.borrow_mut();
+    if outbox.is_empty() {
+        if quiet {
+            outbox.shrink();
+        }
+    } else {
+        // A slow node must not keep back the replies that came before its own.
+        outbox.hurry();
+        session.wake();
+    }
+}

@@ -1,0 +1,160 @@
+//! The way back: from a reply on a link to whoever waits for it.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use tokio::sync::oneshot;
+
+use super::call::Call;
+use super::feed::Listener;
+use super::outbox::Slot;
+use super::routes::Links;
+use super::session::Session;
+use super::worker::Worker;
+use super::{commands, hot};
+use crate::command::Spec;
+use crate::link::{self, LinkError};
+use crate::resp::{Frame, Reply, Value};
+
+pub type Link = link::Link<Courier>;
+
+/// A link's failure reaches a waiter as the error reply that describes it.
+pub enum Waiter {
+    Nobody,
+    /// The reply goes to the client as it is.
+    Client(Pending),
+    /// Called with the reply. The time is when the request was sent.
+    Then(Box<dyn FnOnce(Frame)>, u64),
+}
+
+impl Waiter {
+    pub fn then(worker: &Worker, then: impl FnOnce(Frame) + 'static) -> Self {
+        Self::Then(Box::new(then), worker.now())
+    }
+}
+
+/// Sends at once, and resolves to the last reply.
+pub fn exchange(worker: &Worker, link: &Link, requests: &[u8], skip: usize) -> impl Future<Output = Reply> + use<> {
+    let (sender, reply) = oneshot::channel();
+    link.send(requests, skip, Waiter::then(worker, move |reply| drop(sender.send(reply.to_reply()))));
+    async { reply.await.unwrap_or_else(|_| Reply::new(b"-UNCERTAIN the proxy is stopping\r\n".into())) }
+}
+
+/// A client's command that has no reply yet.
+pub struct Pending {
+    pub session: Rc<Session>,
+    spec: &'static Spec,
+    /// `None` for a blocking command, which neither keeps pushes waiting nor counts as in flight.
+    slot: Option<Slot>,
+    started: u64,
+    size: u32,
+    /// `CLIENT REPLY` has turned its reply off.
+    muted: bool,
+    pub admitted: hot::Admitted,
+}
+
+impl Pending {
+    #[inline]
+    pub fn new(call: Call, admitted: hot::Admitted, muted: bool, blocks: bool) -> Self {
+        let (session, size) = (call.session, call.request.bytes().len() as u32);
+        let slot = (!blocks).then(|| {
+            session.worker.gate.begin();
+            session.outbox.borrow_mut().reserve(size)
+        });
+        Self { session: session.clone(), spec: call.spec, slot, started: session.worker.now(), size, muted, admitted }
+    }
+
+    /// `request` is only for the slow log, and may be cut short.
+    #[inline]
+    pub fn finish(self, request: &[u8], reply: Frame) {
+        let (session, worker) = (&self.session, &self.session.worker);
+        hot::finished(worker, self.admitted, reply);
+        let bytes = if self.muted { &[] } else { reply.raw() };
+        let mut micros = 0;
+        if let Some(slot) = self.slot {
+            micros = worker.now().saturating_sub(self.started);
+            session.answer(slot, self.size, bytes);
+            worker.gate.end();
+        } else {
+            session.push(bytes);
+        }
+        worker.counters.command(self.spec, micros, reply);
+        if micros >= worker.settings().slow_micros {
+            commands::log_slow(session, self.spec, request, micros);
+        }
+    }
+
+    pub fn finish_with(self, request: &[u8], value: Value) {
+        let reply = match value {
+            Value::Raw(raw) => Reply::new(raw),
+            value => Reply::of(&value, self.session.protocol.get()),
+        };
+        self.finish(request, reply.frame());
+    }
+}
+
+/// The owner of each link that a worker has.
+pub struct Courier {
+    worker: Rc<Worker>,
+    node: Rc<Links>,
+    listener: Option<&'static Listener>,
+}
+
+impl Courier {
+    pub fn new(worker: &Rc<Worker>, node: &Rc<Links>) -> Self {
+        Self { worker: worker.clone(), node: node.clone(), listener: None }
+    }
+
+    pub fn for_feed(worker: &Rc<Worker>, node: &Rc<Links>, listener: &'static Listener) -> Self {
+        Self { listener: Some(listener), ..Self::new(worker, node) }
+    }
+
+    #[inline]
+    fn hand_over(&self, waiter: Waiter, request: &[u8], reply: Frame) {
+        let count = |sent: u64| self.node.tally.borrow_mut().add(self.worker.now().saturating_sub(sent), reply);
+        match waiter {
+            Waiter::Client(pending) => {
+                count(pending.started);
+                pending.finish(request, reply);
+            }
+            Waiter::Then(then, sent) => {
+                count(sent);
+                then(reply);
+            }
+            Waiter::Nobody => {}
+        }
+    }
+}
+
+impl link::Owner for Courier {
+    type Waiter = Waiter;
+
+    fn set_time(&self, now: Instant) {
+        self.worker.set_time(now);
+    }
+
+    #[inline]
+    fn deliver(&self, waiter: Waiter, request: &[u8], outcome: Result<Frame, &LinkError>) {
+        let failure;
+        let reply = match outcome {
+            Ok(reply) => reply,
+            Err(error) => {
+                failure = error.reply();
+                failure.frame()
+            }
+        };
+        self.hand_over(waiter, request, reply);
+    }
+
+    fn push(&self, push: Frame) {
+        if let Some(listener) = self.listener {
+            (listener.push)(&self.worker, &self.node, push);
+        }
+    }
+
+    fn closed(&self) {
+        if let Some(listener) = self.listener {
+            (listener.feed)(&self.worker).mend(&self.worker);
+        }
+    }
+}
