@@ -1,0 +1,58 @@
+//! The `PROXY` subcommands that say where keys live.
+
+use crate::proxy::Proxy;
+use crate::resp::Value;
+
+pub const HELP: &[&str] = &[
+    "NODES",
+    "    List the nodes, with their share of the ring and their health.",
+    "LOCATE <key>",
+    "    Name the node that a key belongs to, and the token that decides it.",
+    "AUDIT",
+    "    List the multi-key work whose keys share no token, with the group that would cover it.",
+];
+
+pub async fn nodes(proxy: &Proxy) -> Value {
+    let (placement, stats) = (proxy.placement(), proxy.stats().await);
+    let nodes = placement.topology.nodes().iter().zip(&placement.upstreams).zip(placement.topology.ring().shares());
+    Value::array(nodes.map(|((node, upstream), share)| {
+        let tally = stats.nodes.get(&node.name).cloned().unwrap_or_default();
+        Value::map([
+            ("name", node.name.as_str().into()),
+            ("address", node.address.to_string().into()),
+            ("weight", node.weight.into()),
+            ("share", ((share * 1e4).round() / 1e4).into()),
+            ("status", if upstream.is_up() { "up" } else { "down" }.into()),
+            ("error", upstream.down().as_deref().into()),
+            ("primary", upstream.primary().map(|primary| primary.to_string()).into()),
+            ("server", upstream.facts().map(|facts| format!("{} {}", facts.server, facts.version)).into()),
+            ("requests", tally.requests().into()),
+            ("errors", tally.errors.into()),
+        ])
+    }))
+}
+
+pub fn locate(proxy: &Proxy, db: u32, key: &[u8]) -> Value {
+    let topology = &proxy.placement().topology;
+    let node = topology.owner(db, key);
+    Value::map([
+        ("node", node.name.as_str().into()),
+        ("address", node.address.to_string().into()),
+        ("token", topology.ring().token(db, key).into()),
+    ])
+}
+
+pub async fn audit(proxy: &Proxy) -> Value {
+    Value::array(proxy.audit().await.into_iter().map(|finding| {
+        let shape = finding.shape;
+        Value::map([
+            ("shape", [shape.command.as_bytes(), b" ", &shape.globs.join(&b' ')].concat().into()),
+            ("command", shape.command.into()),
+            ("db", shape.db.into()),
+            ("count", finding.count.into()),
+            ("split", finding.split.into()),
+            ("group", Value::array(shape.globs)),
+            ("example", Value::array(finding.example)),
+        ])
+    }))
+}

@@ -1,0 +1,217 @@
+//! The `PROXY` subcommands that change the topology or report on changes.
+
+use std::str::FromStr;
+
+use crate::net::NodeAddress;
+use crate::resize::{Edit, Forecast, Options, PeerStatus, Resizer, Status};
+use crate::resp::{Request, Value};
+use crate::topology::Node;
+
+/// Lines for `PROXY HELP`: each subcommand's form, and then what it does.
+pub const HELP: &[&str] = &[
+    "ADD <address> [NAME <name>] [WEIGHT <weight>] [NOCOPY] [FORCE] [DRYRUN]",
+    "    Add a node, and move its share of the keys to it.",
+    "REMOVE <name> [NOCOPY] [FORCE] [DRYRUN]",
+    "    Move a node's keys to the others, and remove it.",
+    "WEIGHT <name> <weight> [NOCOPY] [FORCE] [DRYRUN]",
+    "    Change a node's share of the keys.",
+    "GROUP <name> [<glob> ...] [NOCOPY] [FORCE] [DRYRUN]",
+    "    Keep the keys that match the globs on one node. No globs drops the group.",
+    "WHOLEDB <db> ON|OFF [NOCOPY] [FORCE] [DRYRUN]",
+    "    Keep a whole database on one node, or spread it again.",
+    "REPOINT <name> <address>",
+    "    Reach a node at a new address. Nothing is copied.",
+    "STATUS",
+    "    Describe the change that is running, or else the last one.",
+    "ABORT",
+    "    Drop a change that has not cut over.",
+    "PEERS",
+    "    List the proxies that share this state.",
+];
+
+#[derive(Debug, PartialEq)]
+enum Command {
+    Change { edit: Edit, options: Options, dry_run: bool },
+    Status,
+    Abort,
+    Peers,
+}
+
+/// Runs `PROXY subcommand ...`. `None` if the subcommand is not one of these.
+pub async fn run(resizer: &Resizer, request: Request<'_>) -> Option<Value> {
+    let reply = match parse(request).transpose()? {
+        Err(mistake) => return Some(Value::error(format!("ERR {mistake}"))),
+        Ok(Command::Status) => Ok(status(resizer.status())),
+        Ok(Command::Peers) => Ok(Value::array(resizer.peers().into_iter().map(peer))),
+        Ok(Command::Abort) => resizer.abort().await.map(|()| Value::OK),
+        Ok(Command::Change { edit, options, dry_run: false }) => {
+            resizer.submit(&edit, options).await.map(|()| Value::OK)
+        }
+        Ok(Command::Change { edit, options, .. }) => {
+            resizer.dry_run(&edit, options).await.map(|found| forecast(&edit, options, found))
+        }
+    };
+    Some(reply.unwrap_or_else(|refusal| Value::error(format!("ERR {refusal}"))))
+}
+
+/// No error quotes an argument, which may be an address with a password.
+fn parse(request: Request) -> Result<Option<Command>, String> {
+    let subcommand = String::from_utf8_lossy(request.arg(1)).to_ascii_uppercase();
+    let Some(form) = HELP.iter().step_by(2).find(|form| form.split(' ').next() == Some(&subcommand)) else {
+        return Ok(None);
+    };
+    let words: Result<Vec<&str>, _> = request.args().skip(2).map(str::from_utf8).collect();
+    let words = words.map_err(|_| format!("the arguments of PROXY {subcommand} must be UTF-8"))?;
+    let syntax = || format!("syntax error; the form is PROXY {form}");
+    let is = |word: &str, keyword: &str| word.eq_ignore_ascii_case(keyword);
+
+    let (mut edit, flags) = match (subcommand.as_str(), words.as_slice()) {
+        ("STATUS", []) => return Ok(Some(Command::Status)),
+        ("ABORT", []) => return Ok(Some(Command::Abort)),
+        ("PEERS", []) => return Ok(Some(Command::Peers)),
+        ("ADD", [typed, rest @ ..]) => {
+            let address = address(typed)?;
+            (Edit::Add(Node { name: address.default_name(typed), address, weight: 1 }), rest)
+        }
+        ("REMOVE", [name, rest @ ..]) => (Edit::Remove { name: name.to_string() }, rest),
+        ("WEIGHT", [name, to, rest @ ..]) => (Edit::Weight { name: name.to_string(), weight: weight(to)? }, rest),
+        ("GROUP", [name, rest @ ..]) => {
+            let is_flag = |word: &&str| ["NOCOPY", "FORCE", "DRYRUN"].iter().any(|flag| is(word, flag));
+            let (globs, rest) = rest.split_at(rest.iter().position(is_flag).unwrap_or(rest.len()));
+            (Edit::Group { name: name.to_string(), globs: globs.iter().map(|glob| glob.to_string()).collect() }, rest)
+        }
+        ("WHOLEDB", [db, switch, rest @ ..]) if is(switch, "ON") || is(switch, "OFF") => {
+            let db = db.parse().map_err(|_| "a database is a number from 0 up")?;
+            (Edit::WholeDatabase { db, whole: is(switch, "ON") }, rest)
+        }
+        ("REPOINT", [name, to]) => (Edit::Repoint { name: name.to_string(), address: address(to)? }, &[][..]),
+        _ => return Err(syntax()),
+    };
+
+    let (mut options, mut dry_run, mut flags) = (Options::default(), false, flags.iter());
+    while let Some(flag) = flags.next() {
+        match (flag.to_ascii_uppercase().as_str(), &mut edit) {
+            ("NOCOPY", _) => options.no_copy = true,
+            ("FORCE", _) => options.force = true,
+            ("DRYRUN", _) => dry_run = true,
+            ("NAME", Edit::Add(node)) => node.name = flags.next().ok_or_else(syntax)?.to_string(),
+            ("WEIGHT", Edit::Add(node)) => node.weight = weight(flags.next().ok_or_else(syntax)?)?,
+            _ => return Err(syntax()),
+        }
+    }
+    Ok(Some(Command::Change { edit, options, dry_run }))
+}
+
+fn address(text: &str) -> Result<NodeAddress, String> {
+    NodeAddress::from_str(text).map_err(|error| format!("invalid address: {error}"))
+}
+
+fn weight(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|weight| *weight > 0).ok_or("a weight is a whole number from 1 up")
+}
+
+fn status(status: Status) -> Value {
+    let progress = status.progress;
+    Value::map([
+        ("state", status.state.into()),
+        ("epoch", status.epoch.into()),
+        ("id", status.id.into()),
+        ("change", status.change.into()),
+        ("outcome", status.outcome.into()),
+        ("keys_copied", progress.keys_copied.into()),
+        ("keys_total", progress.keys_total.into()),
+        ("keys_recopied", progress.keys_recopied.into()),
+        ("bytes_copied", progress.bytes_copied.into()),
+        ("keys_cleaned", progress.keys_cleaned.into()),
+        ("elapsed_ms", status.elapsed_ms.into()),
+        ("eta_ms", progress.eta_ms.into()),
+        ("rounds", progress.rounds.into()),
+        ("brake_ms", status.brake_ms.into()),
+        ("restarts", progress.restarts.into()),
+        ("holds", progress.holds.into()),
+        ("hold_ms", status.hold_ms.into()),
+        ("hold_us", progress.hold_us.into()),
+        ("retry", progress.retry.into()),
+        ("error", status.error.into()),
+    ])
+}
+
+fn peer(PeerStatus { link_name, is_elected, is_self, peer }: PeerStatus) -> Value {
+    Value::map([
+        ("address", peer.address.into()),
+        ("epoch", peer.epoch.into()),
+        ("coordinator", is_elected.into()),
+        ("self", is_self.into()),
+        ("link_name", link_name.into()),
+    ])
+}
+
+fn forecast(edit: &Edit, options: Options, forecast: Forecast) -> Value {
+    let total = forecast.total();
+    let moves = forecast.moves.into_iter().map(|it| {
+        let (keys, bytes) = (it.volume.keys.into(), it.volume.bytes.into());
+        Value::map([("from", it.from.into()), ("to", it.to.into()), ("keys", keys), ("bytes", bytes)])
+    });
+    let big_keys = forecast.big_keys.into_iter().map(|it| {
+        Value::map([("key", it.key.into()), ("db", it.db.into()), ("node", it.node.into()), ("bytes", it.bytes.into())])
+    });
+    Value::map([
+        ("change", edit.to_string().into()),
+        ("copy", (!options.no_copy).into()),
+        ("keys", total.keys.into()),
+        ("bytes", total.bytes.into()),
+        ("sampled", forecast.sampled.into()),
+        ("moves", Value::array(moves)),
+        ("big_keys", Value::array(big_keys)),
+        ("shares", Value::map(forecast.shares.into_iter().map(|(name, share)| (name, share.into())))),
+        ("warnings", Value::array(forecast.warnings)),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resp::OwnedRequest;
+
+    fn parsed(line: &str) -> Result<Option<Command>, String> {
+        parse(OwnedRequest::new(format!("PROXY {line}").split(' ')).view())
+    }
+
+    #[test]
+    fn options_come_in_any_order_and_letter_case() {
+        let node = Node { name: "force".into(), address: "h:1".parse().unwrap(), weight: 3 };
+        let options = Options { no_copy: true, force: false };
+        let expected = Command::Change { edit: Edit::Add(node), options, dry_run: true };
+        assert_eq!(parsed("add h:1 dryrun WEIGHT 3 name force NoCopy"), Ok(Some(expected)));
+    }
+
+    #[test]
+    fn a_groups_globs_end_at_the_first_flag() {
+        let edit = Edit::Group { name: "g".into(), globs: vec!["a:*".into(), "b:*".into()] };
+        let options = Options { no_copy: false, force: true };
+        assert_eq!(parsed("GROUP g a:* b:* FORCE"), Ok(Some(Command::Change { edit, options, dry_run: false })));
+    }
+
+    #[test]
+    fn a_node_without_a_name_is_not_named_after_its_password() {
+        let Ok(Some(Command::Change { edit, .. })) = parsed("ADD redis://user:hunter2@h:1") else { panic!() };
+        assert_eq!(edit.to_string(), "add redis://h:1");
+    }
+
+    #[test]
+    fn mistakes_are_errors_and_other_subcommands_are_left_alone() {
+        let mistakes = [
+            "ADD",
+            "ADD h:1 NAME",
+            "ADD h:1 WEIGHT 0",
+            "REMOVE a NAME b",
+            "WHOLEDB 1 yes",
+            "WHOLEDB -1 ON",
+            "STATUS x",
+        ];
+        for line in mistakes.into_iter().chain(["REPOINT a h:1 FORCE", "WEIGHT a", "GROUP g FORCE a:*"]) {
+            assert!(parsed(line).is_err(), "{line}");
+        }
+        assert_eq!(parsed("NODES"), Ok(None));
+    }
+}
