@@ -35,6 +35,7 @@ pub mod ring;
 
 mod admin;
 mod buffer;
+mod cli;
 mod command;
 mod config;
 mod glob;
@@ -49,5 +50,7 @@ mod server;
 mod topology;
 mod web;
 
+#[doc(hidden)]
+pub use cli::main;
 pub use config::{Config, ConfigError};
 pub use server::{Reloader, Server, StartError};

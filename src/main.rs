@@ -1,3 +1,5 @@
-//! The `ringway` binary.
+//! The `ringway` program.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    ringway::main()
+}

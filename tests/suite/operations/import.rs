@@ -1,0 +1,95 @@
+//! `ringway import twemproxy`, with the real twemproxy as the oracle.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use super::{failure, run_on_file};
+use crate::support::process::command;
+use crate::support::wait::eventually_some;
+use crate::support::{Client, Port, Process, Proxy, Redis};
+
+const IMPORT: &str = "import twemproxy input.yaml";
+
+fn key(i: usize) -> Vec<u8> {
+    match i % 8 {
+        0 => format!("user:{i}").into(),
+        1 => format!("cart:{{{}}}:{i}", i % 500).into(),
+        2 => format!("ключ:{i}").into(),
+        3 => format!("{i}:café:{{日本{}}}", i % 300).into(),
+        4 => format!("{{}}{i}{{open").into(),
+        5 => format!("rq:job:{i}").into(),
+        6 => format!("{i}{}", "long".repeat(i % 40)).into(),
+        _ => [&[0xff, 0x80, 0][..], &i.to_le_bytes()].concat(),
+    }
+}
+
+/// Writes `count` keys through twemproxy, and reads them through ringway with the imported configuration.
+fn assert_every_key_is_found(count: usize, settings: &[&str], servers: &[String], password: Option<&str>) {
+    let (directory, port, stats_port) = (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
+    let mut pool = format!("alpha:\n  listen: {}\n  redis: true\n  timeout: 30000\n", port.address());
+    pool.extend(settings.iter().map(|setting| format!("  {setting}\n")));
+    pool.extend(password.map(|password| format!("  redis_auth: {password}\n")));
+    pool.push_str("  servers:\n");
+    pool.extend(servers.iter().map(|server| format!("   - {server}\n")));
+    let log_in = |client: &mut Client| password.into_iter().for_each(|password| client.ok(["AUTH", password]));
+    let indexes: Vec<usize> = (0..count).collect();
+
+    fs::write(directory.path().join("nutcracker.yml"), &pool).unwrap();
+    let mut nutcracker = command("nutcracker");
+    nutcracker.args(["-c", "nutcracker.yml", "-a", "127.0.0.1", "-s", &stats_port.number().to_string()]);
+    nutcracker.current_dir(&directory);
+    let mut nutcracker = Process::spawn(nutcracker);
+    let mut writer = eventually_some("twemproxy listens", || Client::try_connect(&port.address()).ok());
+    log_in(&mut writer);
+    for batch in indexes.chunks(1_000) {
+        let replies = writer.pipeline(batch.iter().map(|&i| [b"SET".to_vec(), key(i), i.to_string().into()]));
+        assert!(replies.iter().all(|reply| *reply == "OK"));
+    }
+    drop(writer);
+    nutcracker.kill();
+
+    let proxy = Proxy::configured(&run_on_file(IMPORT, pool).success()).start();
+    assert_eq!(proxy.address(), port.address());
+    let mut reader = proxy.client();
+    log_in(&mut reader);
+    for batch in indexes.chunks(1_000) {
+        for (&i, reply) in batch.iter().zip(reader.pipeline(batch.iter().map(|&i| [b"GET".to_vec(), key(i)]))) {
+            assert_eq!(reply, i.to_string().as_str(), "{}", key(i).escape_ascii());
+        }
+    }
+}
+
+#[test]
+fn keys_written_through_twemproxy_are_all_found() {
+    let nodes: Vec<_> = (0..4).map(|_| Redis::start()).collect();
+    let servers: Vec<_> =
+        nodes.iter().zip([":1 one", ":3 two", ":2", ":5 z"]).map(|(node, rest)| node.address() + rest).collect();
+    assert_every_key_is_found(20_000, &["hash: fnv1a_64", "hash_tag: \"{}\""], &servers, None);
+    assert!(nodes.iter().all(|node| node.keys(0).len() > 500));
+}
+
+#[test]
+fn so_are_keys_behind_md5_a_password_a_database_and_a_unix_socket() {
+    let directory = TempDir::new().unwrap();
+    let socket = directory.path().join("redis.sock").display().to_string();
+    let nodes =
+        [Redis::with(&["--requirepass", "007"]), Redis::with(&["--requirepass", "007", "--unixsocket", &socket])];
+    let servers = [nodes[0].address() + ":1", socket + ":2"];
+    assert_every_key_is_found(2_000, &["hash: md5", "redis_db: 3"], &servers, Some("007"));
+    assert!(nodes.iter().all(|node| node.keys(3).len() > 200));
+}
+
+#[test]
+fn warnings_stay_out_of_the_configuration() {
+    let pools = "a: {servers: ['a:1:1']}\nb: {redis: true, auto_eject_hosts: true, servers: ['b:1:1']}";
+    let output = run_on_file(&format!("{IMPORT} --pool b"), pools);
+    assert!(output.stderr.starts_with("warning: dropped auto_eject_hosts"), "{}", output.stderr);
+    assert!(!output.success().contains("auto_eject_hosts"));
+}
+
+#[test]
+fn a_pool_that_cannot_be_matched_gives_no_configuration() {
+    let message = failure(run_on_file(IMPORT, "a:\n  redis: true\n  distribution: modula\n  servers: ['a:1:1']"), 1);
+    assert!(message.contains("input.yaml, line 3") && message.contains("modula"), "{message}");
+}
