@@ -50,7 +50,7 @@ pub fn spawn(worker: &Rc<Worker>, id: u64, incoming: Incoming, tls: Option<Serve
         let session = &registration.0;
         let served = async {
             let mut connection = Connection::new(session, opening.await?);
-            poll_fn(|cx| Poll::Ready(session.set_waker(cx.waker().clone()))).await;
+            session.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
             poll_fn(|cx| connection.poll(cx)).await?;
             if session.ending() != Ending::Now {
                 Box::pin(timeout(LINGER, connection.linger())).await??;

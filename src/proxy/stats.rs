@@ -93,8 +93,10 @@ pub struct Counters {
     errors: [Cell<u64>; ERROR_CODES.len()],
     outcomes: [Cell<u64>; recipes::Outcome::ALL.len()],
     /// By the command's id.
-    commands: RefCell<Vec<Option<Box<(&'static str, Tally)>>>>,
+    commands: RefCell<Vec<Option<Box<Named>>>>,
 }
+
+type Named = (&'static str, Tally);
 
 impl Counters {
     pub fn count(&self, event: Event) {
