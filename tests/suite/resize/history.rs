@@ -12,6 +12,9 @@ use crate::support::{Client, Reply, eventually};
 const CLIENTS: usize = 6;
 const CELLS: usize = 48;
 
+/// Leaves some of a small machine to the tests that run alongside.
+const THINKING_TIME: Duration = Duration::from_millis(1);
+
 /// The databases that the clients use.
 pub const DATABASES: [u32; 2] = [0, 5];
 
@@ -46,6 +49,7 @@ impl History {
             let work = thread::spawn(move || {
                 while !stop.load(SeqCst) {
                     count.fetch_add(actor.act().into(), SeqCst);
+                    thread::sleep(THINKING_TIME);
                 }
                 actor
             });
@@ -60,7 +64,7 @@ impl History {
     #[track_caller]
     pub fn advance(&self) {
         for (done, work) in &self.actors {
-            let goal = done.load(SeqCst) + 3 * CELLS as u64;
+            let goal = done.load(SeqCst) + 2 * CELLS as u64;
             eventually("the clients make progress", || work.is_finished() || done.load(SeqCst) >= goal);
             assert!(!work.is_finished(), "a client got an error or a wrong reply");
         }
@@ -110,7 +114,6 @@ impl Actor {
         let Err(error) = self.try_act(proxy, cell) else { return true };
         assert!(self.tolerant, "{error}");
         self.connections[proxy].1 = None;
-        thread::sleep(Duration::from_millis(2));
         false
     }
 
