@@ -58,7 +58,7 @@ fn scaling() {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     println!("\n{:<40}{:>10}{:>14}", "million touches a second", "own keys", "shared Zipf");
     for threads in (0..).map(|power| 1 << power).take_while(|&threads| threads <= cores) {
-        let own = |thread| (0..TOUCHES as u64).map(|index| key(thread * 16 + index % 16)).collect();
+        let own = |thread| (0..TOUCHES as u64).map(|index| key(thread * 8 + index % 8)).collect();
         let own = throughput((0..threads as u64).map(own).collect());
         let shared = throughput((0..threads as u64).map(|thread| zipf(1_000_000, TOUCHES, thread)).collect());
         println!("{:<40}{own:>10.1}{shared:>14.1}", format!("threads: {threads}"));
@@ -67,8 +67,9 @@ fn scaling() {
 
 fn throughput(streams: Vec<Vec<Key>>) -> f64 {
     let now = Instant::now();
-    let ring = &HotRing::new(now);
     let seconds = median_seconds(|| {
+        // Each ring has its own secret, so two threads' keys that share a bucket spoil one round and not all.
+        let ring = &HotRing::new(now);
         thread::scope(|scope| {
             for stream in &streams {
                 scope.spawn(move || stream.iter().for_each(|key| _ = black_box(ring.touch(black_box(&key[..]), now))));

@@ -98,7 +98,8 @@ enum State {
 
 #[derive(Clone)]
 struct Answer {
-    reply: Bytes,
+    /// The `Err` is the error reply of a link that failed.
+    reply: Result<Bytes, Bytes>,
     expires: Instant,
 }
 
@@ -303,7 +304,13 @@ impl Fill {
         self.expires = ends.map_or(self.expires, |ends| ends.min(self.expires));
         let reply = Bytes::copy_from_slice(reply);
         self.settle(Some(&reply));
-        self.sender.send_replace(Some(Answer { reply, expires: self.expires }));
+        self.sender.send_replace(Some(Answer { reply: Ok(reply), expires: self.expires }));
+    }
+
+    /// Gives those who wait the error of a link that failed, so that they do not each wait out another timeout.
+    pub fn fail(self, error: &[u8]) {
+        self.settle(None);
+        self.sender.send_replace(Some(Answer { reply: Err(Bytes::copy_from_slice(error)), expires: self.expires }));
     }
 
     fn settle(&self, reply: Option<&Bytes>) {
@@ -333,8 +340,8 @@ pub struct Flight {
 }
 
 impl Flight {
-    /// `None` if the request failed, or if the key had expired when this share was taken.
-    pub async fn reply(mut self) -> Option<Bytes> {
+    /// `None` if the caller must ask for itself, as when the key had expired by the time this share was taken.
+    pub async fn reply(mut self) -> Option<Result<Bytes, Bytes>> {
         let answer = self.answer.wait_for(Option::is_some).await.ok()?.clone()?;
         (self.joined < answer.expires).then_some(answer.reply)
     }

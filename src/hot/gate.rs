@@ -40,27 +40,29 @@ impl Gate {
         self.shared.policy.cache.as_ref()
     }
 
-    /// Charges each mention of a key, given with its database, to its clamps. If one is over its limit, none is
-    /// charged. The clock is read only if a clamp matches.
-    pub fn admit<'a>(
-        &mut self,
-        keys: impl IntoIterator<Item = (u32, &'a [u8], Access)>,
-        now: impl FnOnce() -> Instant,
-    ) -> Result<(), Throttled> {
+    /// Rises whenever the rules or the settings change.
+    #[inline]
+    pub fn version(&self) -> u32 {
+        self.shared.version
+    }
+
+    /// Adds one mention of a key to the next [`charge`](Self::charge), which gives `position` back if it is over.
+    #[inline]
+    pub fn claim(&mut self, db: u32, key: &[u8], access: Access, position: usize) {
         let Follower { hot, policy, .. } = &self.shared;
-        if policy.rules.is_empty() {
-            return Ok(());
+        for rule in policy.rules.limits(key, access).into_iter().flatten() {
+            // A counter belongs to a scope and not to a rule, so that a change of limit forgets nothing.
+            let counter = hot.hasher.hash(key) ^ (u64::from(db) << 2 | rule.scope as u64);
+            self.demands.push(Demand { counter, limit: rule.per_second, cost: 1, position });
         }
-        for (position, (db, key, access)) in keys.into_iter().enumerate() {
-            for rule in policy.rules.limits(key, access).into_iter().flatten() {
-                // A counter belongs to a scope and not to a rule, so that a change of limit forgets nothing.
-                let counter = hot.identify(db, key) ^ rule.scope as u64;
-                self.demands.push(Demand { counter, limit: rule.per_second, cost: 1, position });
-            }
-        }
+    }
+
+    /// Charges every claim to its clamps, or none of them.
+    pub fn charge(&mut self, now: impl FnOnce() -> Instant) -> Result<(), Throttled> {
         if self.demands.is_empty() {
             return Ok(());
         }
+        let Follower { hot, policy, .. } = &self.shared;
         // A key may have a counter for each scope.
         let capacity = policy.settings.clamp_keys * policy.rules.scopes();
         let outcome = hot.ledger.charge(&mut self.demands, capacity, now());

@@ -17,22 +17,22 @@ mod watch;
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-pub use cache::{Cache, CacheStats, Fill, Flight, Lookup, Read};
+pub use cache::{Cache, CacheStats, Fill, Lookup, Read};
 pub use gate::{Gate, Throttled};
-pub use report::{Order, Row, Stats};
+pub use report::{Order, Row};
 pub use rules::{Overrides, Source};
 pub use settings::{ClampRule, InvalidSetting, Scope, Settings};
 pub use tap::{Access, Tap, Ticket};
 pub use versions::Writing;
 pub use watch::Event;
 
-use crate::hotring::{Decay, KeyHasher, RotatingHotRing, WAYS, Window};
+use crate::hotring::{Decay, HotRing, KeyHasher, RotatingHotRing, WAYS, Window};
 use ledger::Ledger;
 use report::Tally;
 use rules::Rules;
@@ -44,9 +44,9 @@ pub struct Hot {
     policy: ArcSwap<Policy>,
     /// Rises after each change of `policy`. A worker compares it for every command, so that a clamp holds everywhere
     /// by the time it is acknowledged.
-    version: AtomicU64,
-    /// Locked for the whole of a change of `policy`.
-    overrides: Mutex<Overrides>,
+    version: AtomicU32,
+    /// With their revision in the store. Locked for the whole of a change of `policy`.
+    overrides: Mutex<(u64, Overrides)>,
     ledger: Ledger,
     watch: Mutex<Watch>,
 }
@@ -56,6 +56,8 @@ pub struct Hot {
 struct Policy {
     settings: Settings,
     tracker: Arc<RotatingHotRing<Tally>>,
+    /// The requests that reached each node, over the same window.
+    nodes: Arc<HotRing>,
     rules: Rules,
     cache: Option<Arc<Cache>>,
 }
@@ -67,8 +69,8 @@ impl Hot {
         Arc::new(Hot {
             hasher: KeyHasher::random(),
             policy: ArcSwap::from_pointee(Policy::new(settings, &overrides, None, now)),
-            version: AtomicU64::new(0),
-            overrides: Mutex::new(overrides),
+            version: AtomicU32::new(0),
+            overrides: Mutex::new((0, overrides)),
             ledger: Ledger::new(now),
             watch: Mutex::default(),
         })
@@ -77,16 +79,16 @@ impl Hot {
     /// Applies new settings. Counts, what clamps have used up and cached replies stay unless their own settings changed.
     pub fn reconfigure(&self, settings: &Settings, now: Instant) {
         let overrides = self.overrides.lock();
-        self.publish(Policy::new(settings, &overrides, Some(&self.policy.load()), now));
+        self.publish(Policy::new(settings, &overrides.1, Some(&self.policy.load()), now));
     }
 
-    /// Applies the clamps set at run time, over those of the configuration.
-    pub fn set_overrides(&self, next: Overrides) {
+    /// Applies the clamps set at run time over those of the configuration, unless a later revision already has been.
+    pub fn set_overrides(&self, revision: u64, next: Overrides) {
         let mut overrides = self.overrides.lock();
-        if *overrides != next {
+        if revision > overrides.0 {
             let policy = self.policy.load_full();
             self.publish(Policy { rules: Rules::new(&policy.settings.clamp, &next), ..Policy::clone(&policy) });
-            *overrides = next;
+            *overrides = (revision, next);
         }
     }
 
@@ -128,20 +130,26 @@ impl Hot {
 
 impl Policy {
     fn new(settings: &Settings, overrides: &Overrides, before: Option<&Policy>, now: Instant) -> Policy {
-        let tracker = match before {
-            Some(before) if before.settings.size == settings.size && settings.track => before.tracker.clone(),
+        let (tracker, nodes) = match before {
+            Some(before) if before.settings.size == settings.size && before.settings.track == settings.track => {
+                (before.tracker.clone(), before.nodes.clone())
+            }
             _ => {
                 let bits = settings.size.div_ceil(WAYS).next_power_of_two().ilog2() as u8;
-                Arc::new(RotatingHotRing::builder().bits(bits).key_bytes(report::NAME_BYTES as u16).build_counting(now))
+                let tracker = RotatingHotRing::builder().bits(bits).key_bytes(report::NAME_BYTES as u16);
+                let nodes = HotRing::builder().bits(8).key_bytes(0);
+                (Arc::new(tracker.build_counting(now)), Arc::new(nodes.build(now)))
             }
         };
-        tracker.set_window(Some(Window::new(settings.slots as u16, settings.window / settings.slots as u32)), now);
+        let window = Window::new(settings.slots as u16, settings.window / settings.slots as u32);
+        nodes.set_window(Some(window), now);
+        tracker.set_window(Some(window), now);
         tracker.set_decay(settings.decay.map(|interval| Decay::new(interval, settings.decay_shift)), now);
         tracker.set_rotation(settings.rotation, now);
 
         let kept = before.and_then(|before| before.cache.clone()).filter(|cache| cache.follows(settings));
         let cache = kept.or_else(|| (!settings.cache.is_empty()).then(|| Arc::new(Cache::new(settings, now))));
-        Policy { settings: settings.clone(), tracker, rules: Rules::new(&settings.clamp, overrides), cache }
+        Policy { settings: settings.clone(), tracker, nodes, rules: Rules::new(&settings.clamp, overrides), cache }
     }
 }
 
@@ -149,7 +157,7 @@ impl Policy {
 struct Follower {
     hot: Arc<Hot>,
     policy: Arc<Policy>,
-    version: u64,
+    version: u32,
 }
 
 impl Follower {

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{CacheStats, Hot};
+use super::{Access, CacheStats, Hot};
 use crate::hotring::{self, Count, RotationStats};
 
 /// The bytes of a key that the report can show.
@@ -67,11 +67,12 @@ pub enum Order {
 }
 
 /// One key of the report. Counts cover the window, and rates the part of it since the key first shows there.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Row {
-    /// The key, or its first 256 bytes.
+    /// The key, or its first 256 bytes. It is serialised as a string if it is UTF-8, and else as an array of bytes.
+    #[serde(serialize_with = "hotring::text_or_bytes", deserialize_with = "read_key")]
     pub key: Vec<u8>,
-    pub key_len: usize,
+    pub key_length: usize,
     pub db: u32,
     pub per_second: u64,
     pub reads: u64,
@@ -80,17 +81,53 @@ pub struct Row {
     pub clamped: u64,
     pub cached: u64,
     pub long_term: u64,
-    /// The time that the rates are taken over.
-    pub span: Duration,
 }
 
 impl Row {
+    /// The key, unless it was cut.
+    pub fn whole_key(&self) -> Option<&[u8]> {
+        (self.key.len() == self.key_length).then_some(&self.key)
+    }
+
+    pub fn is_same_key(&self, other: &Row) -> bool {
+        (self.db, self.key_length, &self.key) == (other.db, other.key_length, &other.key)
+    }
+
+    pub fn score(&self, order: Order) -> u64 {
+        match order {
+            Order::Rate => self.per_second,
+            Order::Bytes => self.bytes_per_second,
+            Order::LongTerm => self.long_term,
+        }
+    }
+
+    /// The key's part, from 0 to 1 in steps of a thousandth, of the requests that reached its node in the window.
+    pub fn share_of(&self, requests: u64) -> f64 {
+        let forwarded = self.reads.saturating_add(self.writes).saturating_sub(self.clamped).saturating_sub(self.cached);
+        (1000.0 * forwarded as f64 / requests.max(forwarded).max(1) as f64).round() / 1000.0
+    }
+
+    /// Adds another proxy's figures for the same key.
+    pub fn add(&mut self, other: &Row) {
+        for (sum, more) in [
+            (&mut self.per_second, other.per_second),
+            (&mut self.reads, other.reads),
+            (&mut self.writes, other.writes),
+            (&mut self.bytes_per_second, other.bytes_per_second),
+            (&mut self.clamped, other.clamped),
+            (&mut self.cached, other.cached),
+            (&mut self.long_term, other.long_term),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+
     pub(super) fn new(name: &[u8], count: Tally, long_term: Tally, span: Duration) -> Row {
         let (named, db) = name.split_last_chunk().map_or((name, 0), |(named, db)| (named, u32::from_le_bytes(*db)));
         let (key, rest) = named.split_at(named.len().min(KEY_BYTES));
         Row {
             key: key.to_vec(),
-            key_len: rest.first_chunk().map_or(key.len(), |len| u64::from_le_bytes(*len) as usize),
+            key_length: rest.first_chunk().map_or(key.len(), |len| u64::from_le_bytes(*len) as usize),
             db,
             per_second: per_second(count.hits(), span),
             reads: count.reads,
@@ -99,9 +136,21 @@ impl Row {
             clamped: count.clamped,
             cached: count.cached,
             long_term: long_term.hits(),
-            span: span.max(SHORTEST_SPAN),
         }
     }
+}
+
+fn read_key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Key {
+        Text(String),
+        Bytes(Vec<u8>),
+    }
+    Ok(match Key::deserialize(deserializer)? {
+        Key::Text(text) => text.into(),
+        Key::Bytes(bytes) => bytes,
+    })
 }
 
 /// A burst is spread over a second at least, or three commands in a row would read as thousands a second.
@@ -142,6 +191,23 @@ impl Hot {
             Order::LongTerm => reading.long_term.hits(),
         });
         items.into_iter().map(|item| Row::new(&item.key, item.count, item.long_term, item.span)).collect()
+    }
+
+    /// Counts requests that reached a node.
+    pub fn count_requests(&self, node: &str, requests: u64, now: Instant) {
+        self.policy.load().nodes.add(node, requests, now);
+    }
+
+    /// The requests that reached a node in the window.
+    pub fn requests(&self, node: &str, now: Instant) -> u64 {
+        self.policy.load().nodes.frequency(node, now)
+    }
+
+    /// The strictest clamp on a key.
+    pub fn limit(&self, key: &[u8]) -> Option<u32> {
+        let rules = &self.policy.load().rules;
+        let matching = [Access::Read, Access::Write].into_iter().flat_map(|access| rules.limits(key, access));
+        matching.flatten().map(|rule| rule.per_second).min()
     }
 
     pub fn stats(&self, now: Instant) -> Stats {

@@ -21,6 +21,15 @@ pub struct Overrides {
 pub struct TooManyRules;
 
 impl Overrides {
+    /// Nothing stored is no change.
+    pub fn decode(stored: &[u8]) -> serde_json::Result<Self> {
+        if stored.is_empty() { Ok(Self::default()) } else { serde_json::from_slice(stored) }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec_pretty(self).expect("strings and numbers always serialise")
+    }
+
     pub fn clamp(&mut self, rule: ClampRule) -> Result<(), TooManyRules> {
         self.set.retain(|other| (&other.glob, other.scope) != (&rule.glob, rule.scope));
         if self.set.len() >= ClampRule::MAX {
@@ -56,6 +65,15 @@ impl Overrides {
 pub enum Source {
     Config,
     Runtime,
+}
+
+impl Source {
+    pub fn name(self) -> &'static str {
+        match self {
+            Source::Config => "config",
+            Source::Runtime => "runtime",
+        }
+    }
 }
 
 #[derive(Clone)]

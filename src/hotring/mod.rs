@@ -66,4 +66,5 @@ pub use stats::{RotationStats, Stats};
 pub use tracker::{HotRing, RotatingHotRing, Tracker, Verdict};
 
 pub(crate) use hash::KeyHasher;
+pub(crate) use rank::text_or_bytes;
 pub(crate) use ways::{WAYS, Ways};

@@ -151,7 +151,7 @@ fn keep_best<C>(items: &mut Vec<(u64, Item<C>)>, n: usize) {
     items.truncate(n);
 }
 
-fn text_or_bytes<S: Serializer>(key: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn text_or_bytes<S: Serializer>(key: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     match str::from_utf8(key) {
         Ok(text) => serializer.serialize_str(text),
         Err(_) => serializer.serialize_bytes(key),

@@ -1,5 +1,6 @@
 use futures_util::FutureExt;
 
+use super::cache::Flight;
 use super::*;
 use crate::resp::Protocol;
 
@@ -52,9 +53,18 @@ fn concurrent_misses_share_one_request() {
     let flights = [join(&cache, now), join(&cache, now)];
     fill.finish(b"v", None);
     for flight in flights {
-        assert_eq!(flight.reply().now_or_never().unwrap().unwrap(), "v");
+        assert_eq!(flight.reply().now_or_never(), Some(Some(Ok("v".into()))));
     }
     assert_eq!((cache.stats().fills, cache.stats().hits), (1, 2));
+}
+
+#[test]
+fn a_failed_link_fails_those_who_wait_and_its_error_is_not_kept() {
+    let (cache, now) = start(Settings::default());
+    let (fill, flight) = (miss(&cache, READ, now), join(&cache, now));
+    fill.fail(b"-NODEDOWN");
+    assert_eq!(flight.reply().now_or_never(), Some(Some(Err("-NODEDOWN".into()))));
+    assert_eq!(cache.get(READ, now), None);
 }
 
 #[test]

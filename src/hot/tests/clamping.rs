@@ -15,7 +15,8 @@ fn start(clamp: Vec<ClampRule>) -> (Arc<Hot>, Gate, Instant) {
 
 fn admit(gate: &mut Gate, keys: &str, access: Access, now: Instant) -> Result<(), Throttled> {
     gate.is_active();
-    gate.admit(keys.split(' ').map(|key| (0, key.as_bytes(), access)), || now)
+    keys.split(' ').enumerate().for_each(|(position, key)| gate.claim(0, key.as_bytes(), access, position));
+    gate.charge(|| now)
 }
 
 fn passed(gate: &mut Gate, keys: &str, calls: usize, now: Instant) -> usize {
@@ -34,7 +35,8 @@ fn workers_together_pass_exactly_the_limit_of_each_key() {
     assert_eq!(through, 500);
     assert_eq!(passed(&mut gate, "p:3", 2000, now), 500);
     assert_eq!(passed(&mut gate, "other", 2000, now), 2000);
-    assert_eq!(gate.admit([(1, &b"p:1"[..], Access::Read)], || now), Ok(()));
+    gate.claim(1, b"p:1", Access::Read, 0);
+    assert_eq!(gate.charge(|| now), Ok(()));
     assert_eq!(hot.stats(now).throttled, 3000);
 }
 
@@ -106,7 +108,7 @@ fn a_rule_set_at_run_time_replaces_the_configured_one_and_forgets_nothing() {
     assert_eq!(passed(&mut gate, "key", 99, now), 5);
     let mut overrides = Overrides::default();
     overrides.clamp(rule("key", 8, Scope::All)).unwrap();
-    hot.set_overrides(overrides);
+    hot.set_overrides(1, overrides);
     assert_eq!(passed(&mut gate, "key", 99, now), 3);
     assert_eq!(hot.clamps(), [(rule("key", 8, Scope::All), Source::Runtime)]);
 }
@@ -114,11 +116,12 @@ fn a_rule_set_at_run_time_replaces_the_configured_one_and_forgets_nothing() {
 #[test]
 fn a_lifted_rule_stays_lifted_until_the_file_changes_it() {
     let (hot, _, now) = start(vec![rule("key", 5, Scope::All)]);
-    let (settings, mut overrides) = (hot.settings(), Overrides::default());
+    let settings = Settings { clamp: vec![rule("key", 5, Scope::All)], ..Settings::default() };
+    let mut overrides = Overrides::default();
     assert!(!overrides.unclamp("key", Some(Scope::Reads), &settings.clamp));
     assert!(overrides.unclamp("key", None, &settings.clamp));
     assert!(!overrides.unclamp("key", None, &settings.clamp));
-    hot.set_overrides(overrides);
+    hot.set_overrides(1, overrides);
     hot.reconfigure(&settings, now);
     assert_eq!(hot.clamps(), []);
 

@@ -112,7 +112,7 @@ fn long_keys_are_cut_and_counted_apart() {
     read(&mut tap, &first[..256], 1);
     tap.flush(now);
     let rows: Vec<_> =
-        hot.report(9, Order::Rate, now).iter().map(|row| (row.key.len(), row.key_len, row.reads)).collect();
+        hot.report(9, Order::Rate, now).iter().map(|row| (row.key.len(), row.key_length, row.reads)).collect();
     assert_eq!(rows, [(256, 5000, 3), (256, 5000, 2), (256, 256, 1)]);
 }
 
@@ -144,6 +144,18 @@ fn counts_survive_a_reload_until_tracking_is_turned_off() {
     tap.flush(now);
     assert_eq!(tap.touch(0, b"key", Access::Read), Ticket::NONE);
     assert_eq!(hot.report(9, Order::Rate, now), []);
+}
+
+#[test]
+fn a_row_survives_json_whatever_its_key() {
+    let (hot, mut tap, now) = start(Settings::default());
+    read(&mut tap, b"text", 2);
+    read(&mut tap, b"\xff\0", 1);
+    tap.flush(now);
+    let rows = hot.report(9, Order::Rate, now);
+    let json = serde_json::to_value(&rows).unwrap();
+    assert_eq!(json[0]["key"], "text");
+    assert_eq!(serde_json::from_value::<Vec<Row>>(json).unwrap(), rows);
 }
 
 #[test]

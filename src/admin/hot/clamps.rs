@@ -1,0 +1,83 @@
+//! Clamps set at run time. They are stored first and applied from the store, on every proxy that shares it.
+
+use std::sync::Arc;
+
+use crate::admin::Admin;
+use crate::hot::{ClampRule, Overrides, Scope};
+use crate::resp::{Request, Value};
+
+const LONGEST_GLOB: usize = 1024;
+
+/// `PROXY CLAMP glob per_second [scope]`
+pub async fn clamp(admin: &Admin, request: Request<'_>) -> Result<Value, String> {
+    let per_second = request.int(3).and_then(|limit| u32::try_from(limit).ok());
+    let rule = ClampRule {
+        glob: glob(request)?.to_owned(),
+        per_second: per_second.ok_or_else(|| format!("the limit must be a whole number from 0 to {}", u32::MAX))?,
+        scope: scope(request, 4)?.unwrap_or_default(),
+    };
+    update(admin, |overrides| overrides.clamp(rule.clone())).await?.map_err(|error| error.to_string())?;
+    tracing::info!(glob = ?rule.glob, per_second = rule.per_second, scope = %rule.scope, "clamp set");
+    Ok(Value::OK)
+}
+
+/// `PROXY UNCLAMP glob [scope]`
+pub async fn unclamp(admin: &Admin, request: Request<'_>) -> Result<Value, String> {
+    let (glob, scope, config) = (glob(request)?, scope(request, 3)?, admin.proxy.config());
+    let found = update(admin, |overrides| overrides.unclamp(glob, scope, &config.hotkeys.clamp)).await?;
+    if found {
+        tracing::info!(?glob, "clamp lifted");
+    }
+    Ok(found.into())
+}
+
+pub fn list(admin: &Admin) -> Value {
+    Value::array(admin.proxy.hot.tracker.clamps().into_iter().map(|(rule, source)| {
+        Value::map([
+            ("glob", rule.glob.into()),
+            ("per_second", rule.per_second.into()),
+            ("scope", rule.scope.name().into()),
+            ("source", source.name().into()),
+        ])
+    }))
+}
+
+pub fn apply_stored(admin: &Admin) {
+    let view = admin.resizer.state().view();
+    match Overrides::decode(&view.clamps.content) {
+        Ok(overrides) => admin.proxy.hot.tracker.set_overrides(view.clamps.revision, overrides),
+        Err(error) => tracing::warn!(%error, "the stored clamps cannot be read; the next PROXY CLAMP replaces them"),
+    }
+}
+
+pub async fn follow(admin: Arc<Admin>) {
+    let mut applied = 0;
+    loop {
+        applied = admin.resizer.state().until(|view| view.clamps.revision != applied).await.clamps.revision;
+        apply_stored(&admin);
+    }
+}
+
+/// `edit` runs again if another proxy wrote first, and its last result is the one returned.
+async fn update<T>(admin: &Admin, mut edit: impl FnMut(&mut Overrides) -> T) -> Result<T, String> {
+    let mut result = None;
+    let stored = admin.resizer.state().update_clamps(|content| {
+        let mut overrides = Overrides::decode(content).unwrap_or_default();
+        result = Some(edit(&mut overrides));
+        overrides.encode()
+    });
+    stored.await.map_err(|error| {
+        format!("the clamps cannot be stored: {error}; edit hotkeys.clamp in the file and use PROXY RELOAD instead")
+    })?;
+    apply_stored(admin);
+    result.ok_or_else(|| "the clamps were not changed".to_owned())
+}
+
+fn glob(request: Request<'_>) -> Result<&str, String> {
+    let glob = str::from_utf8(request.arg(2)).ok().filter(|glob| glob.len() <= LONGEST_GLOB);
+    glob.ok_or_else(|| format!("the glob must be UTF-8 of at most {LONGEST_GLOB} bytes; ? matches any other byte"))
+}
+
+fn scope(request: Request<'_>, index: usize) -> Result<Option<Scope>, String> {
+    request.get(index).map(|word| String::from_utf8_lossy(word).parse().map_err(str::to_owned)).transpose()
+}
