@@ -85,6 +85,13 @@ impl Pool {
         if pool.servers.is_empty() {
             return Err(settings.at("servers").error("the pool lists no servers"));
         }
+        if pool.password.is_some() && pool.database != 0 {
+            let database = std::mem::take(&mut pool.database);
+            pool.warnings.push(format!(
+                "dropped redis_db: twemproxy sends SELECT before AUTH, so nodes that need a password refuse it and keep \
+                 the keys in database 0; if INFO keyspace shows them in db{database}, add `database: {database}`"
+            ));
+        }
         if pool.timeout_ms.is_none() {
             pool.warnings.push("the pool has no timeout; ringway waits 5s for a node unless `timeout` is set".into());
         }

@@ -2,7 +2,7 @@ use super::*;
 use crate::config::twemproxy::convert;
 
 #[test]
-fn a_pool_keeps_its_placement_password_database_and_timeout() {
+fn a_pool_keeps_its_placement_password_and_timeout() {
     let pool = r#"
         alpha:
           listen: 127.0.0.1:22121
@@ -10,7 +10,6 @@ fn a_pool_keeps_its_placement_password_database_and_timeout() {
           hash_tag: "$$"
           redis: true
           redis_auth: 'a"${b}'
-          redis_db: 3
           timeout: 400
           preconnect: true
           servers:
@@ -22,7 +21,6 @@ fn a_pool_keeps_its_placement_password_database_and_timeout() {
     let import = convert(pool, None).unwrap();
     let expected = r#"
         listen: 127.0.0.1:22121
-        database: 3
         timeout: 400ms
         ring: {hash: ketama, key_hash: md5, hash_tag: "$$"}
         users: [{name: default, password: &password 'a"$${b}'}]
@@ -34,6 +32,16 @@ fn a_pool_keeps_its_placement_password_database_and_timeout() {
     "#;
     assert_eq!(parse(&import.yaml), parse(expected));
     assert!(matches!(&import.warnings[..], [only] if only.starts_with("dropped preconnect")), "{:?}", import.warnings);
+}
+
+#[test]
+fn the_database_is_kept_unless_a_password_stopped_twemproxy_from_selecting_it() {
+    let import =
+        |extra| convert(&format!("a: {{redis: true, redis_db: 3, servers: ['b:1:1'], {extra}}}"), None).unwrap();
+    assert_eq!(parse(&import("").yaml).database, 3);
+    let locked = import("redis_auth: secret");
+    assert_eq!(parse(&locked.yaml).database, 0);
+    assert!(locked.warnings[0].starts_with("dropped redis_db"));
 }
 
 #[test]

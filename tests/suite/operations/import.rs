@@ -70,14 +70,22 @@ fn keys_written_through_twemproxy_are_all_found() {
 }
 
 #[test]
-fn so_are_keys_behind_md5_a_password_a_database_and_a_unix_socket() {
+fn keys_are_found_behind_md5_a_password_and_a_unix_socket() {
     let directory = TempDir::new().unwrap();
     let socket = directory.path().join("redis.sock").display().to_string();
     let nodes =
         [Redis::with(&["--requirepass", "007"]), Redis::with(&["--requirepass", "007", "--unixsocket", &socket])];
     let servers = [nodes[0].address() + ":1", socket + ":2"];
     assert_every_key_is_found(2_000, &["hash: md5", "redis_db: 3"], &servers, Some("007"));
-    assert!(nodes.iter().all(|node| node.keys(3).len() > 200));
+    // twemproxy's SELECT comes before its AUTH, and fails.
+    assert!(nodes.iter().all(|node| node.keys(0).len() > 200));
+}
+
+#[test]
+fn keys_are_found_in_the_database_of_the_pool() {
+    let nodes = [Redis::start(), Redis::start()];
+    assert_every_key_is_found(400, &["redis_db: 3"], &nodes.each_ref().map(|node| node.address() + ":1"), None);
+    assert_eq!(nodes.iter().map(|node| node.keys(3).len()).sum::<usize>(), 400);
 }
 
 #[test]
