@@ -89,14 +89,21 @@ impl Ring {
     /// The index of the node that owns `token`.
     #[inline]
     pub fn owner(&self, token: &[u8]) -> usize {
-        if self.nodes == 1 {
-            return 0;
-        }
-        self.circle.owner(match self.hash {
+        if self.nodes == 1 { 0 } else { self.circle.owner(self.hash(token)) }
+    }
+
+    /// Where `token` falls on the ring, from 0 to 1, on the scale of [`arcs`](Ring::arcs).
+    pub fn position(&self, token: &[u8]) -> f64 {
+        self.hash(token) as f64 / u128::MAX as f64
+    }
+
+    #[inline]
+    fn hash(&self, token: &[u8]) -> u128 {
+        match self.hash {
             Hash::Md5 => hash::md5(token),
             Hash::Xxh3 => hash::xxh3(token),
             Hash::Ketama => ketama::position(self.key_hash, token),
-        })
+        }
     }
 
     /// The index of the node that holds `key` in database `db`.

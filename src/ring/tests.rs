@@ -94,6 +94,19 @@ fn shares_follow_weights_and_predict_where_keys_go() {
     }
 }
 
+#[test]
+fn a_token_lies_on_an_arc_of_its_owner() {
+    let ring = three_nodes(&Settings::default());
+    for token in (0..200).map(|i| format!("k{i}").into_bytes()) {
+        let mut left = ring.position(&token);
+        let arc = ring.arcs().find(|&(_, length)| {
+            left -= length;
+            left < 0.0
+        });
+        assert_eq!(arc.map(|(node, _)| node), Some(ring.owner(&token)));
+    }
+}
+
 /// Calls `check` with seeded fleets of two or more nodes, and with a function from a fleet to each sample key's owner.
 fn for_random_fleets(check: impl Fn(&[(String, u32)], &dyn Fn(&[(String, u32)]) -> Vec<String>)) {
     let mut rng = fastrand::Rng::with_seed(3);
