@@ -122,7 +122,7 @@ Try these in another terminal.
     {cli} PROXY LOCATE apple
 
   Make a key hot. Each {CLAMPED} key is clamped at {CLAMP_PER_SECOND} commands a second:
-    {cli} -r 5000 EXISTS product:1 | sort | uniq -c
+    {cli} -r 5000 EXISTS product:1 | grep -c THROTTLED
     {cli} PROXY HOTKEYS 3
     {ringway} top{url}
 
