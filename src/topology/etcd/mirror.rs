@@ -101,7 +101,8 @@ pub(super) async fn follow(shared: Arc<Shared>, news: watch::Sender<News>) {
             Ok(mirror) => {
                 news.send_modify(|news| *news = Ok(mirror.snapshot(&shared.keys)));
                 if let Some(member) = shared.cluster.favourite() {
-                    tracing::debug!("watching etcd afresh: {}", watch(&shared, member, mirror, &news).await);
+                    let cause = watch(&shared, member, mirror, &news).await;
+                    tracing::debug!(%cause, "watching etcd afresh");
                 }
             }
             Err(error) => news.send_modify(|news| *news = Err(error.to_string())),
