@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::blocking::Blockage;
+use super::server::surplus_arguments;
 use super::subscriptions::{self, Kind};
 use super::{NOT_AN_INTEGER, SYNTAX, tracking};
 use crate::command::Client;
@@ -266,7 +267,7 @@ async fn unblock(call: Call<'_>) -> Outcome {
         4 if call.request.is(3, "TIMEOUT") => Blockage::TimedOut,
         4 if call.request.is(3, "ERROR") => Blockage::Failed,
         4 => return Err(Value::error("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
-        _ => return Err(super::wrong_arity(call)),
+        _ => return Err(surplus_arguments(call)),
     };
     let id = call.request.int(2).ok_or_else(|| Value::error(NOT_AN_INTEGER))? as u64;
     let unblock = move |session: &Session| {

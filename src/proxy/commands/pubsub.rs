@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::server::surplus_arguments;
 use super::subscriptions::{self, Kind};
-use super::wrong_arity;
 use crate::command::{PubSub, Serve};
 use crate::glob;
 use crate::proxy::action::{Action, Outcome, Plan};
@@ -23,7 +23,7 @@ pub fn serve(call: Call, command: PubSub) -> Outcome<Action> {
             let wanted = |name: &Vec<u8>| call.request.get(2).is_none_or(|pattern| glob::matches(pattern, name));
             Ok(Value::array(census.names(kind).into_iter().filter(wanted)))
         }
-        _ => Err(wrong_arity(call)),
+        _ => Err(surplus_arguments(call)),
     };
     let counts = |kind| {
         Value::array(

@@ -43,6 +43,13 @@ pub fn proxy(call: Call) -> Action {
     })
 }
 
+/// Redis's error for a subcommand that has more arguments than its arity can rule out.
+pub fn surplus_arguments(call: Call) -> Value {
+    let (command, subcommand) = (String::from_utf8_lossy(call.arg(0)), String::from_utf8_lossy(call.arg(1)));
+    let command = command.to_uppercase();
+    Value::error(format!("ERR unknown subcommand or wrong number of arguments for '{subcommand}'. Try {command} HELP."))
+}
+
 fn without_secrets(settings: Frame) -> Value {
     let is_secret = |name: &str| name == "requirepass" || name.ends_with("auth") || name.ends_with("-pass");
     let entry = |(name, value): (Frame, Frame)| match name.text() {

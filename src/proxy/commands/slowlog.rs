@@ -67,7 +67,7 @@ pub fn get(call: Call) -> Outcome {
         (2, _) => 10,
         (3, Some(count @ -1..)) => count as usize,
         (3, _) => return Err(Value::error("ERR count should be greater than or equal to -1")),
-        _ => return Err(super::wrong_arity(call)),
+        _ => return Err(super::server::surplus_arguments(call)),
     };
     Ok(Value::array(call.worker().proxy.registries.slowlog.0.lock().newest_first.iter().take(count).cloned()))
 }

@@ -22,9 +22,9 @@ fn in_front_of_one_redis_it_says_what_to_group_before_sharding() {
     client.pipeline(["MULTI", "INCR cart:1:items", "INCR cart:1:total", "EXEC"]);
     client.call("EVAL 'return 1' 2 stock:7 stock:8");
 
-    assert!(entry(&mut client, "rpoplpush", 5).field("group").text().contains("jobs:*"));
-    assert!(entry(&mut client, "multi", 1).field("group").text().contains("cart:*"));
-    assert!(entry(&mut client, "eval", 1).field("group").text().contains("stock:*"));
+    assert_eq!(entry(&mut client, "rpoplpush", 5).field("group").texts(), ["jobs:*"]);
+    assert_eq!(entry(&mut client, "multi", 1).field("group").texts(), ["cart:*"]);
+    assert_eq!(entry(&mut client, "eval", 1).field("group").texts(), ["stock:*"]);
 }
 
 #[test]

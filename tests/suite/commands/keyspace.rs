@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{Client, Fleet, Pair, Redis, eventually};
+use crate::support::{Client, Fleet, Pair, Redis};
 
 /// Scans to the end, calling `between` after each page.
 fn scan(client: &mut Client, options: &str, mut between: impl FnMut(&mut Client)) -> BTreeSet<String> {
@@ -105,8 +105,7 @@ fn the_proxys_own_keys_do_not_show() {
 fn an_answer_about_all_keys_is_never_given_without_a_node() {
     let mut fleet = Fleet::start(3);
     let mut client = fleet.client();
-    fleet.nodes[1].kill();
-    eventually("the node is known to be down", || client.call("GET in1").is_error("NODEDOWN"));
+    fleet.take_down(1);
     for command in ["KEYS *", "DBSIZE"] {
         client.fails(command, "NODEDOWN");
     }

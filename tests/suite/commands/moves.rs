@@ -130,8 +130,7 @@ fn a_finished_move_is_not_replayed() {
 fn a_move_to_a_dead_node_leaves_the_value_where_it_was() {
     let mut fleet = Fleet::start(3);
     let mut client = fleet.client();
-    fleet.nodes[1].kill();
-    eventually("the node is known to be down", || client.call("GET in1").is_error("NODEDOWN"));
+    fleet.take_down(1);
     for [create, transfer, _] in MOVES {
         client.call(create);
         client.fails(transfer, "NODEDOWN");

@@ -165,8 +165,7 @@ fn a_message_waits_for_the_publishers_earlier_writes() {
 fn pubsub_goes_on_without_a_dead_node_and_takes_it_back() {
     let mut fleet = Fleet::start(3);
     let (mut early, mut publisher) = (subscriber(&fleet, "SUBSCRIBE news"), fleet.client());
-    fleet.nodes[0].kill();
-    eventually("the node is known to be down", || publisher.call("GET in0").is_error("NODEDOWN"));
+    fleet.take_down(0);
     let mut late = subscriber(&fleet, "PSUBSCRIBE n*");
     assert_eq!(publisher.call("PUBLISH news during"), 2);
     assert_eq!([early.read()[2].text(), late.read()[3].text()], ["during"; 2]);

@@ -45,9 +45,8 @@ fn info_gives_the_sections_that_are_asked_for() {
 #[test]
 fn a_client_can_connect_and_ask_about_the_server_while_a_node_is_down() {
     let mut fleet = Fleet::start(3);
-    fleet.nodes[0].kill();
+    fleet.take_down(0);
     let mut client = fleet.client().resp3();
-    eventually("the node is known to be down", || client.call("GET in0").is_error("NODEDOWN"));
     assert_eq!(client.info("loading").as_deref(), Some("0"));
     assert_eq!(client.call("CONFIG GET databases").texts(), ["databases", "16"]);
     assert_eq!(client.call("TIME").items().len(), 2);

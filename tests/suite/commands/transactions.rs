@@ -217,8 +217,7 @@ fn thousands_of_transactions_open_no_new_connections() {
 fn a_transaction_that_needs_a_dead_node_says_whether_it_ran() {
     let mut fleet = Fleet::start(3);
     let mut client = fleet.client();
-    fleet.nodes[1].kill();
-    eventually("the node is known to be down", || client.call("GET in1").is_error("NODEDOWN"));
+    fleet.take_down(1);
     let exec = client.pipeline(["MULTI", "INCR in0", "INCR in1", "EXEC"]).remove(3);
     let ran = client.call("EXISTS in0") == 1;
     assert!(if ran { exec.is_error("UNCERTAIN") } else { exec.is_error("NODEDOWN") }, "ran: {ran}, {exec:?}");

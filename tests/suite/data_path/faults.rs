@@ -14,13 +14,11 @@ fn a_dead_node_fails_only_its_own_keys_and_returns_by_itself() {
     let mut client = fleet.client();
     client.ok("MSET in0 a in1 b in2 c");
 
-    fleet.nodes[1].kill();
-    eventually("the node is known to be down", || client.call("GET in1").is_error("NODEDOWN"));
+    fleet.take_down(1);
     assert!(client.fails("SET in1 astray", "NODEDOWN").contains("n1"));
     assert!(client.fails("MGET in0 in1", "NODEDOWN").contains("n1"));
     assert_eq!(client.call("MGET in0 in2").texts(), ["a", "c"]);
     assert_eq!((fleet.nodes[0].keys(0), fleet.nodes[2].keys(0)), (vec!["in0".into()], vec!["in2".into()]));
-    eventually("PROXY NODES says so", || *client.call("PROXY NODES")[1].field("status") == "down");
 
     fleet.nodes[1].restart();
     wait_until_served(&mut client, "in1");

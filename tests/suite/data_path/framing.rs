@@ -70,6 +70,7 @@ fn an_unknown_command_gets_redis_error_and_leaves_the_connection_usable() {
     );
     if at_least(7, 0) && !server().is_valkey {
         pair.agree_each([r#""TWO\r\nLINES" "a\nb""#, "OBJECT FROBNICATE k", "CLIENT", "OBJECT ENCODING"]);
+        pair.agree_each(["pubsub channels a b", "SLOWLOG GET 1 2", "CLIENT UNBLOCK 1 ERROR now"]);
     }
     pair.agree("gEt k");
 }

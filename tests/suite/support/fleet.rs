@@ -47,6 +47,14 @@ impl Fleet {
         self.proxy.key_on(node, "key")
     }
 
+    /// Kills a node, and waits until the proxy knows that it is down.
+    #[track_caller]
+    pub fn take_down(&mut self, node: usize) {
+        self.nodes[node].kill();
+        let mut client = self.client();
+        eventually("the node is known to be down", || *client.call("PROXY NODES")[node].field("status") == "down");
+    }
+
     /// Waits until the nodes have `count` blocked connections among them.
     #[track_caller]
     pub fn wait_until_blocked(&self, count: u64) {
