@@ -16,6 +16,8 @@ use crate::resp::{Frame, Reply, Value};
 
 /// A read of a whole hash is cached only after each field's TTL has been asked for, so there is a limit.
 const MOST_FIELDS: i64 = 10_000;
+/// What `PTTL` and `HPTTL` say of a key or a field that is not there. They say -1 of one with no TTL.
+const MISSING: i64 = -2;
 
 /// How many reads each client has in flight for each key that the cache covers, overstated where hashes collide.
 ///
@@ -157,12 +159,15 @@ async fn ask(call: Call<'_>, node: usize) -> Outcome<(Reply, Life)> {
             None => ttls.extend(answer.frame().items().filter_map(|ttl| ttl.int())),
         }
     }
-    // A negative answer means no such key or field, or no TTL.
+    let is_whole_hash = call.request.len() == 2 && !fields.is_empty();
+    if is_whole_hash && ttls.contains(&MISSING) {
+        return Ok((reply, Life::Unknown));
+    }
     let shortest = ttls.into_iter().filter_map(|ttl| u64::try_from(ttl).ok()).min();
     Ok((reply, Life::Until(shortest.map(Duration::from_millis))))
 }
 
-/// The hash fields whose expiry would change the reply, or `None` if they are too many.
+/// The hash fields whose expiry would change the reply, or `None` if they cannot be known.
 async fn fields(call: Call<'_>, node: usize) -> Outcome<Option<Vec<Vec<u8>>>> {
     if !call.routes.nodes[node].upstream.facts().is_none_or(|facts| expires_fields(&facts)) {
         return Ok(Some(Vec::new()));
@@ -173,7 +178,9 @@ async fn fields(call: Call<'_>, node: usize) -> Outcome<Option<Vec<Vec<u8>>>> {
         name if name.starts_with('h') || name == "type" => match call.ask(node, &[b"HLEN", call.arg(1)]).await {
             Ok(len) if len.frame().int().is_some_and(|len| len <= MOST_FIELDS) => {
                 let names = call.ask(node, &[b"HKEYS", call.arg(1)]).await?;
-                Ok(Some(names.frame().items().filter_map(|name| name.bytes().map(<[u8]>::to_vec)).collect()))
+                let names: Vec<_> = names.frame().items().filter_map(|name| name.bytes().map(<[u8]>::to_vec)).collect();
+                // HLEN and TYPE count a field that has expired until the node reclaims it; HKEYS does not.
+                Ok((len.frame().int() == Some(names.len() as i64)).then_some(names))
             }
             Ok(_) => Ok(None),
             Err(error) if error.is_error("WRONGTYPE") => Ok(Some(Vec::new())),

@@ -80,10 +80,11 @@ fn concurrent_misses_on_several_workers_make_one_request() {
     cached(&mut admin, "STRLEN config:other");
     let (hits, gets) = (stat(&mut admin, "cache_hits"), fleet.node.calls("get"));
 
-    fleet.relay.on_request("config:a", Action::Stall);
+    let stalled = fleet.relay.on_request("config:a", Action::Stall);
     let mut clients: Vec<_> = (0..12).map(|_| fleet.proxy.client()).collect();
     clients.iter_mut().for_each(|client| client.send("GET config:a"));
     eventually("the others wait for the first", || stat(&mut admin, "cache_hits") == hits + 11);
+    stalled.wait();
     fleet.relay.resume();
     assert!(clients.iter_mut().all(|client| client.read().is_null()));
     assert_eq!(fleet.node.calls("get"), gets + 1);
