@@ -53,10 +53,10 @@ impl Pacer {
     }
 
     /// How long clients are left in peace before the next try: in the long run, twenty times as long as they are held.
-    pub fn cancelled(&mut self, budget: Duration) -> Duration {
+    pub fn cancelled(&mut self, held_for: Duration) -> Duration {
         self.brake_ms = 0;
         self.cancelled_holds = self.cancelled_holds.saturating_add(1);
-        budget.saturating_mul(2u32.saturating_pow(self.cancelled_holds - 1).min(20))
+        held_for.saturating_mul(2u32.saturating_pow(self.cancelled_holds - 1).min(20))
     }
 
     fn tighten(&mut self) {

@@ -112,11 +112,11 @@ impl Coordinator<'_> {
         failpoint::reach("scanned").await;
         loop {
             self.converge(&mut transfer, &mut pacer).await?;
-            let budget = self.context.settings().hold_budget;
+            let (started, budget) = (Instant::now(), self.context.settings().hold_budget);
             let Some(cause) = self.cut_over(&mut transfer, budget).await? else { return Ok(()) };
             self.retrying(cause);
-            let (cancelled, rest) = (Instant::now(), pacer.cancelled(budget));
-            while cancelled.elapsed() < rest && self.context.settings().hold_budget == budget {
+            let (cancelled, rest) = (Instant::now(), pacer.cancelled(started.elapsed().min(budget)));
+            while cancelled.elapsed() < rest.max(IDLE_POLL) && self.context.settings().hold_budget == budget {
                 self.idle(&mut transfer).await?;
             }
         }

@@ -164,6 +164,35 @@ fn scan(client: &mut Client, mut cursor: String, mut keys: BTreeSet<String>) -> 
 }
 
 #[test]
+fn a_node_does_not_leave_while_its_journal_has_a_value_to_deliver() {
+    let rig = Rig::start(2).fill(20);
+    rig.run_until("PROXY REMOVE n1", "held");
+    let mut leaving = rig.nodes[1].client();
+    leaving.call("HSET __ringway:journal id entry");
+    rig.points.arm("caught-up");
+    rig.points.clear("held");
+    rig.points.wait("caught-up");
+    assert!(error(&mut rig.client()).contains("node n1 has yet to deliver"));
+    leaving.call("DEL __ringway:journal");
+    rig.complete("caught-up");
+    rig.assert_intact();
+}
+
+#[test]
+fn the_targets_replica_is_waited_for_before_the_originals_go() {
+    let (rig, replica) = (Rig::start(1).fill(100), Redis::start());
+    let relay = Relay::to(&rig.spare().address());
+    let mut mirror = replica.client();
+    mirror.ok(format!("REPLICAOF {}", relay.address().replace(':', " ")));
+    eventually("the replica is level", || mirror.info("master_link_status").as_deref() == Some("up"));
+    relay.delay(MOMENT);
+    rig.grow_until("cleaned");
+    assert_eq!(rig.spare().calls("wait"), 1);
+    eventually("the replica has the copies", || replica.keys(3) == rig.spare().keys(3));
+    rig.complete("cleaned");
+}
+
+#[test]
 fn a_removed_node_is_left_empty_and_without_links() {
     let fleet = Fleet::start(2);
     let mut client = fleet.client();

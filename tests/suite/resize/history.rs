@@ -63,8 +63,8 @@ impl History {
     /// Waits until every client has had a good many more right replies.
     #[track_caller]
     pub fn advance(&self) {
-        for (done, work) in &self.actors {
-            let goal = done.load(SeqCst) + 2 * CELLS as u64;
+        let goals = Vec::from_iter(self.actors.iter().map(|(done, _)| done.load(SeqCst) + 2 * CELLS as u64));
+        for ((done, work), goal) in self.actors.iter().zip(goals) {
             eventually("the clients make progress", || work.is_finished() || done.load(SeqCst) >= goal);
             assert!(!work.is_finished(), "a client got an error or a wrong reply");
         }
