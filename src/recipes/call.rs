@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::script::{Name, Script};
+use super::script::Script;
 use crate::resp::write;
 
 /// A script with its keys and arguments.
 #[derive(Clone, Debug)]
 pub struct Call {
-    pub script: &'static Script,
+    script: &'static Script,
     /// For how long LOCK.ACQUIRE is to be sent again while it answers nil. Never zero.
     pub wait: Option<Duration>,
     /// All that follows the script in the request, in wire form, and how many arguments that is.
@@ -18,19 +18,19 @@ pub struct Call {
 }
 
 impl Call {
-    pub(super) fn new(name: Name, keys: &[&[u8]], arguments: &[&[u8]]) -> Self {
+    pub(super) fn new(script: &'static Script, keys: &[&[u8]], arguments: &[&[u8]]) -> Self {
         const FRAMING: usize = 16;
         let mut key_count = itoa::Buffer::new();
         let key_count = [key_count.format(keys.len()).as_bytes()];
         let pieces = key_count.iter().chain(keys).chain(arguments);
         let mut tail = Vec::with_capacity(pieces.clone().map(|piece| piece.len() + FRAMING).sum());
         pieces.for_each(|piece| write::bulk(&mut tail, piece));
-        Self { script: name.script(), wait: None, tail, tail_len: 1 + keys.len() + arguments.len(), undo: None }
+        Self { script, wait: None, tail, tail_len: 1 + keys.len() + arguments.len(), undo: None }
     }
 
     /// Appends the request: an EVALSHA if `by_sha`, or else an EVAL, which leaves the script on the node.
     pub fn write(&self, out: &mut Vec<u8>, by_sha: bool) {
-        let (command, script) = if by_sha { ("EVALSHA", self.script.sha) } else { ("EVAL", self.script.body) };
+        let (command, script) = if by_sha { ("EVALSHA", &self.script.sha) } else { ("EVAL", &self.script.body) };
         write::array(out, 2 + self.tail_len);
         write::bulk(out, command.as_bytes());
         write::bulk(out, script.as_bytes());

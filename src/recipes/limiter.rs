@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use super::Call;
 use super::arguments::{LARGEST, LONGEST_MS, LONGEST_S, number, syntax_error};
-use super::script::Name;
+use super::script::{LIMIT, THROTTLE};
 use crate::resp::Request;
 
 /// Each unit of cost is a member of the log, and the node serves no one else while it adds them.
@@ -33,12 +33,12 @@ pub fn hit(request: Request<'_>) -> Result<Call, String> {
     }
     let mode: &[u8] = if penalize { b"penalize" } else { b"hit" };
     let arguments = [request.arg(2), request.arg(3), cost.unwrap_or(b"1"), mode, &member()];
-    Ok(Call::new(Name::Limit, &[request.arg(1)], &arguments))
+    Ok(Call::new(&LIMIT, &[request.arg(1)], &arguments))
 }
 
 pub fn peek(request: Request<'_>) -> Result<Call, String> {
     check_window(request)?;
-    Ok(Call::new(Name::Limit, &[request.arg(1)], &[request.arg(2), request.arg(3), b"1", b"peek"]))
+    Ok(Call::new(&LIMIT, &[request.arg(1)], &[request.arg(2), request.arg(3), b"1", b"peek"]))
 }
 
 pub fn throttle(request: Request<'_>) -> Result<Call, String> {
@@ -68,7 +68,7 @@ pub fn throttle(request: Request<'_>) -> Result<Call, String> {
 
     let [mut first, mut second, mut third] = [itoa::Buffer::new(); 3];
     let arguments = [first.format(limit), second.format(interval), third.format(quantity)];
-    Ok(Call::new(Name::Throttle, &[request.arg(1)], &arguments.map(str::as_bytes)))
+    Ok(Call::new(&THROTTLE, &[request.arg(1)], &arguments.map(str::as_bytes)))
 }
 
 /// Checks `max` and `window_ms`, and returns `max`.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::arguments::{LONGEST_MS, number, syntax_error};
-use super::script::Name;
+use super::script::{ACQUIRE, EXTEND, RELEASE};
 use super::{Call, FENCE_KEY};
 use crate::resp::Request;
 
@@ -27,19 +27,19 @@ pub fn acquire(request: Request<'_>) -> Result<Call, String> {
     };
 
     let key = request.arg(1);
-    let mut call = Call::new(Name::Acquire, &[key, FENCE_KEY.as_bytes()], &[token, request.arg(2)]);
+    let mut call = Call::new(&ACQUIRE, &[key, FENCE_KEY.as_bytes()], &[token, request.arg(2)]);
     call.wait = wait.filter(|&ms| ms > 0).map(Duration::from_millis);
-    call.undo = Some(Box::new(Call::new(Name::Release, &[key], &[token])));
+    call.undo = Some(Box::new(Call::new(&RELEASE, &[key], &[token])));
     Ok(call)
 }
 
 pub fn extend(request: Request<'_>) -> Result<Call, String> {
     number(request, 3, "ttl_ms", 1..=LONGEST_MS)?;
-    Ok(Call::new(Name::Extend, &[request.arg(1)], &[request.arg(2), request.arg(3)]))
+    Ok(Call::new(&EXTEND, &[request.arg(1)], &[request.arg(2), request.arg(3)]))
 }
 
 pub fn release(request: Request<'_>) -> Call {
-    Call::new(Name::Release, &[request.arg(1)], &[request.arg(2)])
+    Call::new(&RELEASE, &[request.arg(1)], &[request.arg(2)])
 }
 
 /// 128 bits from the operating system, so that no token says anything about another.

@@ -14,7 +14,6 @@ mod tests;
 
 pub use call::Call;
 pub use outcome::{Outcome, outcome};
-pub use script::{Script, scripts};
 
 use crate::command::Recipe;
 use crate::resp::Request;

@@ -3,43 +3,25 @@
 use std::sync::LazyLock;
 
 /// One of the proxy's Lua scripts.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Script {
-    /// Its index in [`scripts`].
-    pub id: usize,
     /// The name that EVALSHA knows it by.
-    pub sha: &'static str,
-    pub body: &'static str,
+    pub sha: String,
+    pub body: String,
 }
 
-/// The scripts, in the order of [`scripts`].
-#[derive(Clone, Copy)]
-pub enum Name {
-    Limit,
-    Throttle,
-    Acquire,
-    Extend,
-    Release,
-}
+pub static LIMIT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("limit.lua")));
+pub static THROTTLE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("throttle.lua")));
+pub static ACQUIRE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("acquire.lua")));
+pub static EXTEND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("extend.lua")));
+pub static RELEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("release.lua")));
 
-/// Every script that a [`Call`](super::Call) may run.
-pub fn scripts() -> &'static [Script] {
-    const BODIES: [&str; 5] = [
-        include_str!("limit.lua"),
-        include_str!("throttle.lua"),
-        include_str!("acquire.lua"),
-        include_str!("extend.lua"),
-        include_str!("release.lua"),
-    ];
-    static SCRIPTS: LazyLock<Vec<Script>> = LazyLock::new(|| {
-        let script = |(id, body)| Script { id, sha: sha1_smol::Sha1::from(body).digest().to_string().leak(), body };
-        BODIES.into_iter().enumerate().map(script).collect()
-    });
-    &SCRIPTS
-}
-
-impl Name {
-    pub fn script(self) -> &'static Script {
-        &scripts()[self as usize]
+impl Script {
+    /// A pipelined call carries the body, and the node hashes it each time, so comments and indentation are left out.
+    /// Lines keep their numbers.
+    fn new(source: &str) -> Self {
+        let code = source.lines().map(str::trim).map(|line| if line.starts_with("--") { "" } else { line });
+        let body = code.collect::<Vec<_>>().join("\n");
+        Self { sha: sha1_smol::Sha1::from(&body).digest().to_string(), body }
     }
 }

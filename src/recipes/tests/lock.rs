@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::{MINUTE, Node, call};
 use crate::command::Recipe;
-use crate::recipes::{FENCE_KEY, Outcome, outcome, scripts};
+use crate::recipes::{FENCE_KEY, Outcome, outcome};
 use crate::resp::Frame;
 
 fn fence(node: &mut Node, line: &str) -> i64 {
@@ -84,7 +84,6 @@ fn a_call_runs_by_digest_once_it_has_run_by_body_and_can_be_given_back() {
     let mut node = Node::start();
     let acquire = call("LOCK.ACQUIRE k 60000 WAIT 250").unwrap();
     assert_eq!(acquire.wait, Some(Duration::from_millis(250)));
-    assert_eq!(&scripts()[acquire.script.id], acquire.script);
     let (mut by_body, mut by_sha, mut release) = (Vec::new(), Vec::new(), Vec::new());
     acquire.write(&mut by_body, false);
     acquire.write(&mut by_sha, true);
