@@ -1,12 +1,16 @@
 //! The proxy's own commands as `COMMAND INFO` and `COMMAND DOCS` list them, which is where redis-cli gets its hints.
 
-use super::table::BUILT_IN;
-use super::{Flags, Recipe, Serve, Spec};
+use std::sync::LazyLock;
+
+use super::{Flags, Recipe, Serve, Spec, Table};
 use crate::resp::Value;
 
 /// The commands that no node knows.
 pub fn own_specs() -> impl Iterator<Item = &'static Spec> {
-    BUILT_IN.iter().filter(|spec| matches!(spec.serve, Serve::Recipe(_) | Serve::Proxy))
+    static OWN: LazyLock<Vec<&Spec>> = LazyLock::new(|| {
+        Table::default().specs().filter(|spec| matches!(spec.serve, Serve::Recipe(_) | Serve::Proxy)).collect()
+    });
+    OWN.iter().copied()
 }
 
 /// The entry in `COMMAND INFO` for one of [`own_specs`], in Redis 7's form.

@@ -17,7 +17,6 @@ mod table;
 #[cfg(test)]
 pub mod tests;
 
-pub use keys::Keys;
 pub use options::{StreamRead, is_option};
 pub use rejection::Rejection;
 pub use serve::{Block, Client, Connection, Keyspace, Move, PubSub, Recipe, Script, Serve, Server, Split, Transaction};

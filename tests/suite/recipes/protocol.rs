@@ -129,15 +129,17 @@ fn command_lists_them_with_their_keys() {
 fn command_docs_has_the_hints_that_redis_cli_shows() {
     let fleet = Fleet::start(1);
     for mut client in [fleet.client(), fleet.client().resp3()] {
+        // On Redis 6's error, redis-cli falls back on its built-in hints. A partial answer would replace those.
+        if server().version < (7, 0) {
+            client.fails("COMMAND DOCS", "ERR Unknown subcommand");
+            continue;
+        }
         let docs = client.call("COMMAND DOCS limit.hit");
         let arguments = docs.field("limit.hit").field("arguments").items();
         let names: Vec<_> = arguments.iter().map(|argument| argument.field("name").text()).collect();
         assert_eq!(names, ["key", "max", "window_ms", "n", "penalize"]);
-        // Redis 6 has no COMMAND DOCS of its own to add these to.
-        if server().version >= (7, 0) {
-            let all = client.call("COMMAND DOCS");
-            assert!(NAMES.iter().chain(&["get"]).all(|name| !all.field(name).field("summary").text().is_empty()));
-        }
+        let all = client.call("COMMAND DOCS");
+        assert!(NAMES.iter().chain(&["get"]).all(|name| !all.field(name).field("summary").text().is_empty()));
     }
 }
 

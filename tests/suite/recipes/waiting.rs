@@ -61,19 +61,21 @@ fn a_waiter_that_disconnects_does_not_get_the_lock() {
 
 #[test]
 fn a_lock_granted_as_its_waiter_leaves_is_given_back() {
-    let fleet = Fleet::start(1);
-    let (mut observer, mut waiter) = (fleet.client(), fleet.client());
-    assert_eq!(waiter.call("EXISTS k"), 0);
-    let mut node = fleet.nodes[0].client();
-    node.ok("CLIENT PAUSE 600000 WRITE");
-    waiter.send("LOCK.ACQUIRE k 600000 WAIT 600000");
+    let fleet = Fleet::with(1, "workers: 1\ntimeout: 60s");
+    let (mut observer, mut node) = (fleet.client(), fleet.nodes[0].client());
+    observer.ok("SET held theirs");
+    let waiter = waiter(&fleet, "LOCK.ACQUIRE held 600000 WAIT 600000\r\n");
+    node.pipeline(["MULTI", "DEL held", "CLIENT PAUSE 600000 WRITE", "EXEC"]);
     fleet.wait_until_blocked(1);
     drop(waiter);
-    eventually("the proxy has noticed", || observer.call("CLIENT LIST").text().lines().count() == 1);
+    // By its second reply, the one worker has had a whole turn in which to see the waiter go.
+    for _ in 0..2 {
+        assert_eq!(observer.call("PING"), "PONG");
+    }
 
     node.ok("CLIENT UNPAUSE");
     eventually("the lock was granted", || node.call("EXISTS __ringway:fence") == 1);
-    eventually("the lock is free", || node.call("EXISTS k") == 0);
+    eventually("the lock is free", || node.call("EXISTS held") == 0);
 }
 
 #[test]
