@@ -7,7 +7,7 @@ use super::routes::Routes;
 use super::session::Session;
 use super::waiter::{Link, exchange};
 use super::worker::Worker;
-use crate::command::{Flags, Serve, Spec, Transaction};
+use crate::command::{Serve, Spec, Transaction};
 use crate::link::{ABORTED_BECAUSE, LinkError};
 use crate::resp::{Protocol, Reply, Request, Value, write};
 
@@ -78,11 +78,7 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub fn link_in(&self, node: usize, db: u32) -> Result<Rc<Link>, LinkError> {
-        let links = &self.routes.nodes[node];
-        if self.spec.flags.has(Flags::WRITE) {
-            self.session.wrote_to.set(self.session.wrote_to.get() | links.bit);
-        }
-        links.shared(self.worker(), self.protocol(), db)
+        self.session.link(&self.routes.nodes[node], self.spec, db)
     }
 
     /// Sends one command to a node at once. An error reply is an `Err`.

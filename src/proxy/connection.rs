@@ -12,7 +12,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::commands;
-use super::dispatch::{Dispatched, dispatch};
+use super::dispatch::{Burst, Dispatched};
 use super::session::{Activity, Ending, Session};
 use super::stats::Event;
 use super::worker::Worker;
@@ -22,6 +22,7 @@ use crate::resp::{ProtocolError, RequestLimits, RequestScanner, Value};
 
 /// Rounds of reading and dispatching in one turn, after which other clients get theirs.
 const ROUNDS_PER_TURN: usize = 2;
+const REQUESTS_PER_ROUND: usize = 2048;
 const TLS_HANDSHAKE: Duration = Duration::from_secs(10);
 /// How long a client gets to notice the end before its unread input makes the kernel reset the connection.
 const LINGER: Duration = Duration::from_millis(500);
@@ -139,31 +140,32 @@ impl<'a> Connection<'a> {
         session.active_at.set(worker.now());
         let (routes, settings) = (worker.routes(), worker.settings());
         let mut rest = self.input.bytes();
+        let (mut burst, mut taken) = (Burst::new(session, &routes, &settings.knowledge.table), 0);
         let stop = loop {
             if session.activity.get() != Activity::Pipelining || session.paused.get() || session.ending() != Ending::No
             {
                 break Stop::Waits;
             }
-            if !self.has_room() {
+            if taken == REQUESTS_PER_ROUND || !self.has_room() {
                 break Stop::NeedsRoom;
             }
             let authenticated = session.is_plain() || session.account.borrow().is_some();
             match self.scanner.scan(rest, if authenticated { &settings.request_limits } else { &BEFORE_AUTH }) {
                 Ok(Some(len)) => {
                     let request = self.scanner.request(rest);
-                    let alone = len == rest.len() && session.in_flight() == 0;
                     // Redis answers an empty request with silence.
-                    if !request.is_empty() && dispatch(session, &routes, &settings, request, alone) == Dispatched::Later
-                    {
+                    if !request.is_empty() && burst.dispatch(request, rest) == Dispatched::Later {
                         break Stop::Waits;
                     }
                     self.scanner.reset();
                     rest = &rest[len..];
+                    taken += 1;
                 }
                 Ok(None) => break Stop::NeedsInput,
                 Err(error) => reject(session, error, authenticated),
             }
         };
+        drop(burst);
         self.input.consume(self.input.len() - rest.len());
         session.unread.set(self.input.len());
         session.outbox.borrow_mut().end_burst();

@@ -8,13 +8,13 @@ use futures_util::future::LocalBoxFuture;
 use super::action::{Action, Outcome};
 use super::call::Call;
 use super::commands::{self, Screened};
+use super::lineup::Lineup;
 use super::routes::Routes;
 use super::session::{Activity, Ending, Session};
 use super::stats::Event;
-use super::waiter::{Pending, Waiter};
-use super::worker::Settings;
+use super::waiter::Pending;
 use super::{access, hot};
-use crate::command::{Flags, Rejection, Serve};
+use crate::command::{Flags, Rejection, Serve, Table};
 use crate::resp::{Request, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,29 +24,62 @@ pub enum Dispatched {
     Later,
 }
 
-#[inline]
-pub fn dispatch(
-    session: &Rc<Session>,
-    routes: &Rc<Routes>,
-    settings: &Settings,
-    request: Request,
-    alone: bool,
-) -> Dispatched {
-    let spec = match settings.knowledge.table.find(request) {
-        Ok(spec) => spec,
-        Err(rejection) => return reject(session, request, rejection),
-    };
-    session.last_command.set(Some(spec));
-    let (call, worker) = (Call { session, routes, spec, request, queued: false, alone }, &session.worker);
-    if session.is_plain()
-        && !worker.gate.is_guarded()
-        && !spec.flags.has(Flags::ADMIN)
-        && !worker.proxy.registries.monitors.any()
-    {
-        run(call, false);
-        return Dispatched::Now;
+/// The requests of one client that are at hand together.
+pub struct Burst<'a> {
+    session: &'a Rc<Session>,
+    routes: &'a Rc<Routes>,
+    table: &'a Table,
+    lineup: Lineup<'a>,
+}
+
+impl<'a> Burst<'a> {
+    #[inline]
+    pub fn new(session: &'a Rc<Session>, routes: &'a Rc<Routes>, table: &'a Table) -> Self {
+        Self { session, routes, table, lineup: Lineup::new(routes) }
     }
-    screen(call)
+
+    /// `request` was scanned at the start of `input`.
+    #[inline]
+    pub fn dispatch(&mut self, request: Request, input: &'a [u8]) -> Dispatched {
+        let (session, worker) = (self.session, &self.session.worker);
+        let spec = match self.table.find(request) {
+            Ok(spec) => spec,
+            Err(rejection) => return reject(session, request, rejection),
+        };
+        session.last_command.set(Some(spec));
+        let mut call = Call { session, routes: self.routes, spec, request, queued: false, alone: false };
+        let plain = session.is_plain()
+            && !worker.gate.is_guarded()
+            && !spec.flags.has(Flags::ADMIN)
+            && !worker.proxy.registries.monitors.any();
+        if plain
+            && spec.sole_key
+            && let Some((bytes, key)) = request.within(input, 1)
+        {
+            match hot::admit(call).map(|admitted| Pending::new(call, admitted, false, false)) {
+                Ok(pending) if !pending.admitted.is_cacheable() => self.lineup.add(bytes, key, pending),
+                Ok(pending) => {
+                    self.lineup.flush();
+                    forward(call, call.locate(key), pending);
+                }
+                Err(error) => refuse(call, false, error),
+            }
+            return Dispatched::Now;
+        }
+        self.lineup.flush();
+        call.alone = request.bytes().len() >= input.len() && session.in_flight() == 0;
+        if !plain {
+            return screen(call);
+        }
+        run(call, false);
+        Dispatched::Now
+    }
+}
+
+impl Drop for Burst<'_> {
+    fn drop(&mut self) {
+        self.lineup.flush();
+    }
 }
 
 /// The way of a request that somebody has an interest in: the gate, the user's rights, or a mode of the session.
@@ -75,20 +108,12 @@ fn screen(call: Call) -> Dispatched {
     Dispatched::Now
 }
 
-#[inline]
+#[inline(never)]
 fn run(call: Call, muted: bool) {
     let admitted = match hot::admit(call) {
         Ok(admitted) => admitted,
         Err(error) => return refuse(call, muted, error),
     };
-    if call.spec.sole_key {
-        return forward(call, call.locate(call.arg(1)), Pending::new(call, admitted, muted, false));
-    }
-    perform(call, admitted, muted);
-}
-
-#[inline(never)]
-fn perform(call: Call, admitted: hot::Admitted, muted: bool) {
     let action = commands::serve(call).unwrap_or_else(Action::Reply);
     let muted = commands::is_muted(call, muted);
     let pending = Pending::new(call, admitted, muted, matches!(action, Action::Block(_)));
@@ -101,12 +126,9 @@ fn perform(call: Call, admitted: hot::Admitted, muted: bool) {
     }
 }
 
-#[inline]
 fn forward(call: Call, node: usize, pending: Pending) {
-    let Some(pending) = hot::intercept(call, node, pending) else { return };
-    match call.link(node) {
-        Ok(link) => link.send(call.request.bytes(), 0, Waiter::Client(pending)),
-        Err(error) => pending.finish(call.request.bytes(), error.reply().frame()),
+    if let Some(pending) = hot::intercept(call, node, pending) {
+        pending.forward(&call.routes.nodes[node], call.request.bytes());
     }
 }
 

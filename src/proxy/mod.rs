@@ -21,15 +21,17 @@ mod fleet;
 mod gate;
 mod handle;
 mod hot;
+mod lineup;
 mod outbox;
 mod routes;
 mod session;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod waiter;
 mod worker;
 
-pub use fleet::Placement;
 pub use handle::{Admin, AdminCall, Proxy};
 pub use stats::{Event, Stats, Tally};
 

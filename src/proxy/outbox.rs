@@ -9,9 +9,9 @@ use crate::buffer::Buffer;
 /// A shared link cannot wait for a slow client, so this is what bounds the replies that pile up for one.
 const FIRST_WINDOW: usize = 128;
 const WIDEST_WINDOW: usize = 1024;
-const SMALL_REPLY: usize = 4 * 1024;
 /// The bytes of replies that the window narrows to when they are large.
 const WINDOW_BYTES: usize = 16 << 20;
+const SMALL_REPLY: usize = WINDOW_BYTES / WIDEST_WINDOW;
 /// No request is taken while so many bytes of requests are in flight, or of replies are waiting.
 const MOST_REQUESTED: usize = 8 << 20;
 const HIGH_WATER: usize = 4 << 20;
@@ -74,6 +74,11 @@ impl Outbox {
         self.in_flight
     }
 
+    /// The bytes of those requests.
+    pub fn requested(&self) -> usize {
+        self.requested
+    }
+
     #[inline]
     pub fn size(&self) -> usize {
         self.ready.len() + self.stashed
@@ -92,10 +97,8 @@ impl Outbox {
     pub fn fill(&mut self, slot: Slot, request_size: u32, reply: &[u8]) {
         self.in_flight -= 1;
         self.requested -= request_size as usize;
-        self.window = match reply.len() {
-            ..SMALL_REPLY => (self.window + 1).min(WIDEST_WINDOW),
-            large => self.window.min(WINDOW_BYTES / large + 1),
-        };
+        let widest = if reply.len() <= SMALL_REPLY { WIDEST_WINDOW } else { WINDOW_BYTES / reply.len() + 1 };
+        self.window = (self.window + 1).min(widest);
         match slot.0.wrapping_sub(self.first) as usize {
             0 => {
                 self.ready.append(reply);

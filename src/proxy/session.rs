@@ -9,9 +9,12 @@ use tokio::sync::Notify;
 use super::access::Account;
 use super::commands::SessionState;
 use super::outbox::{Outbox, Slot};
+use super::routes::Links;
 use super::stats::Event;
+use super::waiter::Link;
 use super::worker::Worker;
-use crate::command::Spec;
+use crate::command::{Flags, Spec};
+use crate::link::LinkError;
 use crate::resp::{Protocol, Reply, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -148,7 +151,17 @@ impl Session {
 
     /// The bytes that the proxy holds for it.
     pub fn buffered(&self) -> usize {
-        self.unread.get() + self.outbox.borrow().size() + self.state.queued_bytes()
+        let outbox = self.outbox.borrow();
+        self.unread.get() + outbox.requested() + outbox.size() + self.state.queued_bytes()
+    }
+
+    /// Its shared link to a node, for a command.
+    #[inline]
+    pub fn link(&self, node: &Rc<Links>, spec: &Spec, db: u32) -> Result<Rc<Link>, LinkError> {
+        if spec.flags.has(Flags::WRITE) {
+            self.wrote_to.set(self.wrote_to.get() | node.bit);
+        }
+        node.shared(&self.worker, self.protocol.get(), db)
     }
 
     pub fn in_flight(&self) -> usize {
@@ -159,7 +172,7 @@ impl Session {
     pub fn answer(&self, slot: Slot, request_size: u32, reply: &[u8]) {
         // The limit is on what is already waiting, so one reply of any size gets through.
         let waiting = self.outbox.borrow().size();
-        if waiting > 0 && waiting > self.worker.settings().config.limits.output_buffer {
+        if waiting > self.worker.settings.borrow().output_limit {
             self.shed("limits.output_buffer");
         }
         let mut outbox = self.outbox.borrow_mut();

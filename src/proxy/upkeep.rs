@@ -24,6 +24,7 @@ pub async fn run(worker: Rc<Worker>) {
             tokio::time::sleep(TICK).await;
             worker.set_time(Instant::now());
             tend_sessions(&worker);
+            worker.slow_allowance.set(worker.settings().config.slowlog.entries);
             hot::tick(&worker);
             worker.feeds().iter().for_each(|feed| feed.sync(&worker));
         }
@@ -46,25 +47,23 @@ fn tend_links(worker: &Rc<Worker>) {
 
 fn tend_sessions(worker: &Worker) {
     let (config, now) = (worker.settings().config.clone(), worker.now());
-    let mut buffered: usize = worker.nodes().iter().flat_map(|node| node.links()).map(|link| link.backlog()).sum();
-    let mut largest: Option<(usize, Rc<Session>)> = None;
+    let mut holders = Vec::new();
     for session in worker.sessions.borrow().values() {
         tend_session(session, now, config.timeout);
-        let size = session.buffered();
-        buffered += size;
-        if size > largest.as_ref().map_or(0, |(most, _)| *most) {
-            largest = Some((size, session.clone()));
+        if let size @ 1.. = session.buffered() {
+            holders.push((size, session.clone()));
         }
     }
-    worker.mailbox().buffered.store(buffered, Relaxed);
-    worker.mailbox().largest_client.store(largest.as_ref().map_or(0, |(size, _)| *size), Relaxed);
-    let workers = &worker.proxy.workers;
-    if let Some((size, session)) = largest
-        && workers.iter().map(|worker| worker.buffered.load(Relaxed)).sum::<usize>() > config.limits.memory
-        && workers.iter().all(|worker| worker.largest_client.load(Relaxed) <= size)
-    {
+    holders.sort_unstable_by_key(|(size, _)| *size);
+    let (mailbox, workers) = (worker.mailbox(), &worker.proxy.workers);
+    mailbox.buffered.store(holders.iter().map(|(size, _)| size).sum(), Relaxed);
+    loop {
+        mailbox.largest_client.store(holders.last().map_or(0, |(size, _)| *size), Relaxed);
+        let over = workers.iter().map(|worker| worker.buffered.load(Relaxed)).sum::<usize>() > config.limits.memory;
+        let is_worst = |size| workers.iter().all(|worker| worker.largest_client.load(Relaxed) <= size);
+        let Some((size, session)) = holders.pop_if(|(size, _)| over && is_worst(*size)) else { break };
         session.shed("limits.memory, of which it has the largest share");
-        worker.mailbox().buffered.store(buffered - size, Relaxed);
+        mailbox.buffered.fetch_sub(size, Relaxed);
     }
 }
 

@@ -64,6 +64,15 @@ impl Pending {
         Self { session: session.clone(), spec: call.spec, slot, started: session.worker.now(), size, muted, admitted }
     }
 
+    /// Sends the request on the client's shared link to `node`, and the reply back as it is.
+    #[inline]
+    pub fn forward(self, node: &Rc<Links>, request: &[u8]) {
+        match self.session.link(node, self.spec, self.session.db.get()) {
+            Ok(link) => link.send(request, 0, Waiter::Client(self)),
+            Err(error) => self.finish(request, error.reply().frame()),
+        }
+    }
+
     /// `request` is only for the slow log, and may be cut short.
     #[inline]
     pub fn finish(self, request: &[u8], reply: Frame) {
@@ -79,7 +88,8 @@ impl Pending {
             session.push(bytes);
         }
         worker.counters.command(self.spec, micros, reply);
-        if micros >= worker.settings().slow_micros {
+        if micros >= worker.settings.borrow().slow_micros && worker.slow_allowance.get() > 0 {
+            worker.slow_allowance.update(|left| left - 1);
             commands::log_slow(session, self.spec, request, micros);
         }
     }

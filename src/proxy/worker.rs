@@ -36,10 +36,13 @@ pub struct Worker {
     pub audit: audit::Local,
     pub local: Local,
     pub draining: Cell<bool>,
+    /// The entries that it may still add to the slow log before its next tick. Under overload every command is slow,
+    /// and logging each would add to the load only to push out the one before.
+    pub slow_allowance: Cell<usize>,
     pub(super) routes: RefCell<Rc<Routes>>,
     /// The routes of a change that has not cut over.
     pub(super) prepared: RefCell<Option<Rc<Routes>>>,
-    settings: RefCell<Rc<Settings>>,
+    pub(super) settings: RefCell<Rc<Settings>>,
     /// Microseconds since the proxy started, read once for each batch.
     now: Cell<u64>,
 }
@@ -50,7 +53,9 @@ pub struct Settings {
     pub knowledge: Arc<Knowledge>,
     pub accounts: Accounts,
     pub request_limits: RequestLimits,
+    /// These two are read for every reply.
     pub slow_micros: u64,
+    pub output_limit: usize,
 }
 
 pub fn spawn(proxy: Arc<Proxy>, index: usize, mut inbox: mpsc::Receiver<Job>) -> io::Result<()> {
@@ -79,7 +84,7 @@ pub fn spawn(proxy: Arc<Proxy>, index: usize, mut inbox: mpsc::Receiver<Job>) ->
 }
 
 impl Worker {
-    fn new(proxy: Arc<Proxy>, index: usize) -> Self {
+    pub(super) fn new(proxy: Arc<Proxy>, index: usize) -> Self {
         Self {
             index,
             sessions: RefCell::default(),
@@ -90,6 +95,7 @@ impl Worker {
             audit: audit::Local::default(),
             local: Local::default(),
             draining: Cell::new(false),
+            slow_allowance: Cell::new(proxy.config().slowlog.entries),
             routes: RefCell::new(Routes::new(&proxy.placement(), &[])),
             prepared: RefCell::default(),
             settings: RefCell::new(Settings::read(&proxy)),
@@ -160,15 +166,18 @@ impl Settings {
     fn read(proxy: &Proxy) -> Rc<Self> {
         let (config, knowledge) = (proxy.config(), proxy.fleet.knowledge.load_full());
         let size = config.limits.request_size.saturating_add(REQUEST_MARGIN);
+        // A node hangs up on a request with more.
+        let most_arguments = if knowledge.facts.version_numbers() < vec![7] { 1 << 20 } else { i32::MAX as usize };
         Rc::new(Self {
             accounts: Accounts::new(&config.users),
             request_limits: RequestLimits {
-                arguments: config.limits.arguments.min(i32::MAX as usize),
+                arguments: config.limits.arguments.min(most_arguments),
                 bulk: knowledge.facts.bulk_limit,
                 size: size.min(knowledge.facts.request_limit).saturating_sub(REQUEST_MARGIN),
                 inline: config.limits.inline_length,
             },
             slow_micros: u64::try_from(config.slowlog.slower_than.as_micros()).unwrap_or(u64::MAX),
+            output_limit: config.limits.output_buffer,
             config,
             knowledge,
         })

@@ -69,6 +69,13 @@ impl<'a> Request<'a> {
         self.bytes.get(after(first.wrapping_sub(1))..after((first + count).wrapping_sub(1))).unwrap_or_default()
     }
 
+    /// The request and one argument as parts of the input that it was scanned in. An inline command is no such part.
+    #[inline]
+    pub fn within<'i>(&self, input: &'i [u8], index: usize) -> Option<(&'i [u8], &'i [u8])> {
+        let span = self.spans.get(index).filter(|_| input.as_ptr() == self.bytes.as_ptr())?;
+        Some((input.get(..self.bytes.len())?, input.get(span.start as usize..span.end as usize)?))
+    }
+
     pub fn to_owned(self) -> OwnedRequest {
         OwnedRequest { bytes: self.bytes.to_vec(), spans: self.spans.to_vec() }
     }

@@ -3,8 +3,8 @@
 use md5::{Digest, Md5};
 
 /// The longest input that fits one MD5 block with its padding: a 0x80 byte and an eight-byte length.
-const ONE_BLOCK: usize = 55;
-const INITIAL_STATE: [u32; 4] = [0x6745_2301, 0xefcd_ab89, 0x98ba_dcfe, 0x1032_5476];
+pub const ONE_BLOCK: usize = 55;
+pub const INITIAL_STATE: [u32; 4] = [0x6745_2301, 0xefcd_ab89, 0x98ba_dcfe, 0x1032_5476];
 
 /// MD5, as a big-endian number.
 #[inline]

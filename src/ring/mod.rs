@@ -15,6 +15,7 @@
 mod circle;
 mod hash;
 mod ketama;
+mod lanes;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ mod tokens;
 use std::collections::BTreeSet;
 
 use circle::{Circle, Point};
+pub(crate) use lanes::LANES;
 pub use settings::{Hash, KeyHash, Settings};
 use tokens::Tokens;
 
@@ -110,6 +112,22 @@ impl Ring {
     #[inline]
     pub fn locate(&self, db: u32, key: &[u8]) -> usize {
         self.owner(self.token(db, key))
+    }
+
+    /// [`Self::locate`] for up to [`LANES`] keys.
+    pub(crate) fn locate_several(&self, db: u32, keys: &[&[u8]]) -> [usize; LANES] {
+        // So few are quicker one by one.
+        let together = self.hash == Hash::Md5 && self.nodes > 1 && keys.len() > 2;
+        let (mut tokens, mut nodes) = ([&[][..]; LANES], [0; LANES]);
+        tokens.iter_mut().zip(keys).for_each(|(token, key)| *token = self.token(db, key));
+        let digests = together.then(|| lanes::md5(&tokens));
+        for (lane, (node, token)) in nodes.iter_mut().zip(tokens).take(keys.len()).enumerate() {
+            *node = match &digests {
+                Some(digests) if token.len() <= hash::ONE_BLOCK => self.circle.owner(digests[lane]),
+                _ => self.owner(token),
+            };
+        }
+        nodes
     }
 
     /// The index of the node that holds all of `db`, if it is a whole database.

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Server {
     stream: UnixStream,
     _process: Process,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 struct Process(Child);
@@ -49,7 +49,11 @@ impl Server {
             std::thread::sleep(Duration::from_millis(5));
         };
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { stream, _process: process, _directory: directory }
+        Self { stream, _process: process, directory }
+    }
+
+    pub fn address(&self) -> String {
+        format!("unix:{}", self.directory.path().join("socket").display())
     }
 
     pub fn call(&mut self, line: &str) -> Reply {

@@ -5,6 +5,7 @@ use crate::command::{Split, is_option};
 use crate::proxy::action::{Action, Outcome, Part, Plan, partly_done};
 use crate::proxy::call::Call;
 use crate::resp::{Frame, Value, write};
+use crate::ring::LANES;
 
 /// A command's keys, sorted by node.
 struct Shares {
@@ -19,10 +20,11 @@ impl Shares {
         let keys = call.spec.keys(call.request);
         let mut shares = Self { nodes: Vec::new(), order: Vec::with_capacity(keys.len()) };
         let mut places = vec![None; call.routes.nodes.len()];
-        for index in keys {
-            let node = call.locate(call.arg(index));
+        let (names, room): (Vec<_>, _) = (call.keys().collect(), keys.len().min(32));
+        let nodes = names.chunks(LANES).flat_map(|names| call.routes.ring().locate_several(call.db(), names));
+        for (index, node) in keys.zip(nodes) {
             let place = *places[node].get_or_insert_with(|| {
-                shares.nodes.push((node, Vec::new()));
+                shares.nodes.push((node, Vec::with_capacity(room)));
                 shares.nodes.len() - 1
             });
             shares.nodes[place].1.push(index);

@@ -51,6 +51,14 @@ struct More {
     writing: Writing,
 }
 
+impl Admitted {
+    /// Whether the cache may want to answer it.
+    #[inline]
+    pub fn is_cacheable(&self) -> bool {
+        self.cacheable.is_some()
+    }
+}
+
 impl Default for Admitted {
     #[inline]
     fn default() -> Self {
