@@ -60,6 +60,8 @@ pub struct Proxy {
     pub(super) dedicated_links: AtomicUsize,
     pub(super) started: Instant,
     pub(super) run_id: String,
+    /// Cancelled when [`Self::drain`] begins.
+    pub draining: CancellationToken,
     pub(super) stop: CancellationToken,
     accepted: AtomicU64,
 }
@@ -79,6 +81,7 @@ impl Proxy {
             dedicated_links: AtomicUsize::new(0),
             started: Instant::now(),
             run_id: format!("{:032x}{:08x}", fastrand::u128(..), fastrand::u32(..)),
+            draining: CancellationToken::new(),
             stop: CancellationToken::new(),
             accepted: AtomicU64::new(0),
             config: ArcSwap::new(config),
@@ -138,6 +141,7 @@ impl Proxy {
 
     /// Lets each client finish what it has begun, for at most `limit`.
     pub async fn drain(&self, limit: Duration) {
+        self.draining.cancel();
         let drained = self.await_workers(|worker| {
             let worker = worker.clone();
             worker.draining.set(true);

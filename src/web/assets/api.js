@@ -1,0 +1,93 @@
+// What the proxy answers. A series has a value for each second, oldest first, and null where there is none.
+
+/** @typedef {(number | null)[]} Series */
+/** @typedef {Record<"requests" | "errors" | "p50_us" | "p99_us", Series>} Traffic */
+
+/**
+ * @typedef {object} Key
+ * @property {string} id
+ * @property {string} name
+ * @property {number} db
+ * @property {string | null} node
+ * @property {number | null} position On the ring, from 0 to 1.
+ * @property {number} per_second
+ * @property {number} bytes_per_second
+ * @property {number} reads This count and the next three cover the report's window.
+ * @property {number} writes
+ * @property {number} clamped
+ * @property {number} cached
+ * @property {number | null} limit
+ * @property {boolean} hot
+ * @property {boolean} cacheable
+ * @property {Series} history
+ */
+
+/**
+ * @typedef {object} RedisNode
+ * @property {string} name
+ * @property {string} address
+ * @property {number} weight
+ * @property {number} share
+ * @property {boolean} up
+ * @property {string | null} error
+ * @property {string | null} server
+ * @property {Traffic} traffic
+ */
+
+/**
+ * @typedef {object} Resize
+ * @property {"idle" | "copying" | "cutover" | "cleaning"} state
+ * @property {number} id
+ * @property {string | null} change
+ * @property {"committed" | "undone" | null} outcome
+ * @property {string | null} error
+ * @property {number} keys_total
+ * @property {number} keys_copied
+ * @property {number} keys_cleaned
+ * @property {number} bytes_copied
+ * @property {number} elapsed_ms
+ * @property {number | null} eta_ms
+ * @property {number} brake_ms
+ * @property {number} hold_us
+ */
+
+/**
+ * @typedef {object} Overview
+ * @property {string} version
+ * @property {number} uptime_s
+ * @property {boolean} draining
+ * @property {number} epoch
+ * @property {{address: string, epoch: number, coordinator: boolean, self: boolean}[]} peers
+ * @property {Traffic} traffic
+ * @property {Series} throttled
+ * @property {Series} cached
+ * @property {Series} clients
+ * @property {RedisNode[]} nodes
+ * @property {{on: boolean, window_s: number, threshold: number}} tracking
+ * @property {Key[]} keys
+ * @property {Resize} resize
+ */
+
+/** @typedef {{node: string, from: number, to: number}} Stretch */
+/** @typedef {{slices: number, arcs: Stretch[], moving: Stretch[]}} Ring */
+
+const PATIENCE_MS = 4000;
+
+/** The proxy answered, and said no. */
+export class Refusal extends Error {}
+
+/** @type {(query: URLSearchParams) => Promise<Overview>} */
+export const fetchOverview = (query) => get(`api/overview?${query}`);
+
+/** @type {() => Promise<Ring>} */
+export const fetchRing = () => get("api/ring");
+
+/** @param {string} path */
+async function get(path) {
+  // fetch refuses a URL with a login in it, which the page's own may have.
+  const url = new URL(path, location.origin + location.pathname);
+  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.status === 401 || response.status === 403) throw new Refusal(await response.text());
+  if (!response.ok) throw new Error(`HTTP ${response.status}`);
+  return response.json();
+}

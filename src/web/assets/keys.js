@@ -1,0 +1,42 @@
+// The table of the hottest keys.
+
+import { sparkline } from "./chart.js";
+import { byId, fill, part, repeat, tint, write } from "./dom.js";
+import { bytes, count, percent } from "./format.js";
+
+/** @param {import("./api.js").Overview} overview */
+export function showKeys({ keys, tracking }) {
+  const empty = byId("no-keys");
+  byId("key-table").hidden = keys.length === 0;
+  empty.hidden = keys.length > 0;
+  part(empty, "idle").hidden = !tracking.on;
+  part(empty, "off").hidden = tracking.on;
+  write(byId("window"), `over ${tracking.window_s} s · hot from ${count(tracking.threshold)}/s`);
+  repeat(byId("keys"), "key", keys, (key) => key.id, showKey);
+}
+
+/** @param {HTMLElement} row @param {import("./api.js").Key} key */
+function showKey(row, key) {
+  const commands = key.reads + key.writes;
+  const clamp = key.limit === null ? "" : `clamp ${count(key.limit)}/s`;
+  const cache = key.cacheable ? "cacheable" : "";
+  fill(row, {
+    name: key.name,
+    db: key.db === 0 ? "" : `db ${key.db}`,
+    hot: key.hot ? "hot" : "",
+    clamp: key.clamped > 0 ? `${percent(key.clamped, commands)} throttled` : clamp,
+    cache: key.cached > 0 ? `${percent(key.cached, commands)} cached` : cache,
+    node: key.node ?? "–",
+    rate: count(key.per_second),
+    writes: percent(key.writes, commands),
+    bytes: bytes(key.bytes_per_second),
+  });
+  part(row, "name").title = key.name;
+  part(row, "node").title = key.node ?? "The key is too long for the report to place";
+  part(row, "clamp").title = clamp;
+  part(row, "clamp").classList.toggle("warn", key.clamped > 0);
+  part(row, "cache").classList.toggle("good", key.cached > 0);
+  row.classList.toggle("is-hot", key.hot);
+  tint(row, key.node);
+  sparkline(part(row, "chart"), key.history, { limit: key.limit });
+}

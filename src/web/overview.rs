@@ -1,0 +1,103 @@
+//! `/api/overview`: everything that the dashboard shows, except the ring's arcs. `assets/api.js` has its types.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Site;
+use super::history::{History, Traffic};
+use super::keys;
+use super::text::printable;
+use crate::admin::hot::Reach;
+use crate::hot::Order;
+use crate::proxy::Placement;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct View {
+    proxies: Proxies,
+    by: By,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Proxies {
+    #[default]
+    This,
+    All,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum By {
+    #[default]
+    Rate,
+    Bytes,
+}
+
+pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> Json<Value> {
+    let (proxy, resizer) = (&site.admin.proxy, &site.admin.resizer);
+    let order = match view.by {
+        By::Rate => Order::Rate,
+        By::Bytes => Order::Bytes,
+    };
+    let reach = match view.proxies {
+        Proxies::This => Reach::ThisProxy,
+        Proxies::All => Reach::AllProxies,
+    };
+    let mut keys = keys::report(&site.admin, order, reach).await;
+    let (placement, settings) = (proxy.placement(), &proxy.config().hotkeys);
+    let peers = resizer.peers().into_iter().map(|it| {
+        json!({"address": it.peer.address, "epoch": it.peer.epoch, "coordinator": it.is_elected, "self": it.is_self})
+    });
+
+    let mut history = site.history.lock();
+    history.note(reach, &keys);
+    keys.iter_mut().for_each(|key| key.history = history.rates(reach, key));
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime_s": proxy.uptime().as_secs(),
+        "draining": proxy.draining.is_cancelled(),
+        "epoch": placement.topology.epoch(),
+        "peers": peers.collect::<Value>(),
+        "traffic": columns(&history.series(|sample| Some(sample.traffic))),
+        "throttled": history.series(|sample| sample.throttled),
+        "cached": history.series(|sample| sample.cached),
+        "clients": history.series(|sample| sample.clients),
+        "nodes": nodes(&placement, &history),
+        "tracking": {"on": settings.track, "window_s": settings.window.as_secs(), "threshold": settings.threshold},
+        "keys": keys,
+        "resize": resizer.status(),
+    }))
+}
+
+fn nodes(placement: &Placement, history: &History) -> Value {
+    let nodes = placement.topology.nodes().iter().zip(&placement.upstreams).zip(placement.topology.ring().shares());
+    let nodes = nodes.map(|((node, upstream), share)| {
+        json!({
+            "name": printable(node.name.as_bytes()),
+            "address": upstream.primary().map_or_else(|| node.address.to_string(), |primary| primary.to_string()),
+            "weight": node.weight,
+            "share": share,
+            "up": upstream.is_up(),
+            "error": upstream.down().as_deref(),
+            "server": upstream.facts().map(|facts| format!("{} {}", facts.server, facts.version)),
+            "traffic": columns(&history.series(|sample| sample.nodes.get(&node.name).copied())),
+        })
+    });
+    nodes.collect()
+}
+
+/// A series for each figure.
+fn columns(periods: &[Option<Traffic>]) -> Value {
+    let column = |figure: fn(Traffic) -> Option<u64>| periods.iter().map(|it| it.and_then(figure)).collect::<Value>();
+    json!({
+        "requests": column(|traffic| Some(traffic.requests)),
+        "errors": column(|traffic| Some(traffic.errors)),
+        "p50_us": column(|traffic| traffic.p50_us),
+        "p99_us": column(|traffic| traffic.p99_us),
+    })
+}
