@@ -3,11 +3,14 @@
 mod check;
 mod demo;
 mod flags;
+mod hotkeys;
 mod import;
 mod logging;
+mod node;
 mod remote;
 mod serve;
 mod state;
+mod top;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -24,6 +27,8 @@ Examples:
   ringway demo --traffic                   Try it, on Redis nodes of its own
   ringway serve --node a=10.0.0.1:6379 --node b=10.0.0.2:6379
   ringway serve --config ringway.yaml
+  ringway top                              Watch a running proxy
+  ringway node add 10.0.0.3:6379 --name c  Grow it, with no downtime
 
 Exit status: 0 done, 1 failed, 2 wrong usage.";
 
@@ -47,6 +52,12 @@ enum Command {
     Demo(demo::Arguments),
     /// Validate a configuration file and probe its nodes
     Check(check::Arguments),
+    /// List the nodes, and add, remove or change them with their data
+    Node(node::Arguments),
+    /// Print the hottest keys
+    Hotkeys(hotkeys::Arguments),
+    /// Watch the hottest keys and the nodes, live
+    Top(top::Arguments),
     /// Move the stored topology into etcd
     #[command(subcommand)]
     State(state::Action),
@@ -76,6 +87,9 @@ fn run(command: Command) -> Outcome {
             Command::Serve(arguments) => serve::run(arguments).await,
             Command::Demo(arguments) => demo::run(arguments).await,
             Command::Check(arguments) => check::run(arguments).await,
+            Command::Node(arguments) => node::run(arguments).await,
+            Command::Hotkeys(arguments) => hotkeys::run(arguments).await,
+            Command::Top(arguments) => top::run(arguments).await,
             Command::State(action) => state::run(action).await,
             Command::Import(source) => import::run(source),
             Command::Completions { shell } => completions(shell),

@@ -1,0 +1,219 @@
+//! `ringway hotkeys`: the hot-key report, once. `ringway top` shows the same rows.
+
+use clap::{Args, ValueEnum};
+use serde::Deserialize;
+use serde_json::Value;
+use unicode_width::UnicodeWidthStr;
+
+use super::remote::{Remote, Target};
+use super::{Outcome, note, print};
+use crate::web::text::{is_deceptive, key_name, printable};
+
+const EXAMPLES: &str = "\
+Examples:
+  ringway hotkeys
+  ringway hotkeys -n 50 --by bytes --all
+  ringway hotkeys --json | jq -r '.[] | select(.hot).key'";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// How many keys to list
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    count: u16,
+
+    #[command(flatten)]
+    ranking: Ranking,
+
+    /// Print every field, as JSON
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Args, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Ranking {
+    /// What the keys are sorted by
+    #[arg(long, value_enum, default_value_t)]
+    pub by: By,
+
+    /// Sum over all the proxies that share this one's state
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, PartialEq, Eq)]
+pub enum By {
+    /// Commands a second
+    #[default]
+    Rate,
+    /// Bytes a second
+    Bytes,
+    /// A count that fades slowly, and so remembers keys that have cooled
+    LongTerm,
+}
+
+impl Ranking {
+    pub async fn fetch(self, remote: &mut Remote, count: u16) -> Outcome<Value> {
+        let order = match self.by {
+            By::Rate => "RATE",
+            By::Bytes => "BYTES",
+            By::LongTerm => "LONG_TERM",
+        };
+        let count = count.to_string();
+        let command: Vec<_> = ["HOTKEYS", &count, "BY", order].into_iter().chain(self.all.then_some("ALL")).collect();
+        Ok(remote.proxy(&command).await?)
+    }
+}
+
+/// A row of `PROXY HOTKEYS`.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct HotKey {
+    key: String,
+    key_length: usize,
+    pub db: u32,
+    /// Absent if the key was cut.
+    node: Option<String>,
+    pub per_second: u64,
+    pub bytes_per_second: u64,
+    reads: u64,
+    writes: u64,
+    pub clamped: u64,
+    pub cached: u64,
+    limit: Option<u32>,
+    pub hot: bool,
+    cacheable: bool,
+}
+
+impl HotKey {
+    pub fn name(&self) -> String {
+        key_name(self.key.as_bytes(), self.node.is_none().then_some(self.key_length))
+    }
+
+    pub fn node(&self) -> String {
+        printable(self.node.as_deref().unwrap_or("-").as_bytes())
+    }
+
+    pub fn write_share(&self) -> String {
+        self.share(self.writes)
+    }
+
+    /// What its clamp and the cache are doing for it.
+    pub fn state(&self) -> String {
+        let clamp = match self.clamped {
+            0 => self.limit.map(|limit| format!("clamp {limit}/s")),
+            clamped => Some(format!("{} throttled", self.share(clamped))),
+        };
+        let cache = match self.cached {
+            0 => self.cacheable.then(|| "cacheable".to_owned()),
+            cached => Some(format!("{} cached", self.share(cached))),
+        };
+        [self.hot.then(|| "hot".to_owned()), clamp, cache].into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+
+    fn share(&self, commands: u64) -> String {
+        percent(commands as f64, self.reads as f64 + self.writes as f64)
+    }
+}
+
+pub async fn run(arguments: Arguments) -> Outcome {
+    let report = arguments.ranking.fetch(&mut arguments.target.connect().await?, arguments.count).await?;
+    if arguments.json {
+        return print(&json(&report));
+    }
+    let keys: Vec<HotKey> = serde_json::from_value(report)?;
+    if keys.is_empty() {
+        note("No key has been used lately, or hotkeys.track is off.");
+        return Ok(());
+    }
+    print(&table(&keys))
+}
+
+/// JSON allows some characters that a terminal obeys. They can only be inside strings, where an escape means the same.
+fn json(report: &Value) -> String {
+    let mut text = String::new();
+    for character in format!("{report:#}\n").chars() {
+        if character != '\n' && is_deceptive(character) {
+            text.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}
+
+fn table(keys: &[HotKey]) -> String {
+    /// A longer cell pushes the rest of its own row along, and not every row.
+    const WIDEST: usize = 60;
+    const NUMBERS: std::ops::Range<usize> = 2..6;
+    let heading = ["KEY", "NODE", "DB", "PER SECOND", "WRITES", "BYTES/S", "STATE"].map(str::to_owned);
+    let row = |key: &HotKey| {
+        let (rate, size) = (grouped(key.per_second), bytes(key.bytes_per_second));
+        [key.name(), key.node(), key.db.to_string(), rate, key.write_share(), size, key.state()]
+    };
+    let rows: Vec<_> = [heading].into_iter().chain(keys.iter().map(row)).collect();
+    let widest = |column: usize| rows.iter().map(|row| row[column].width()).filter(|width| *width <= WIDEST).max();
+    let widths: [_; 7] = std::array::from_fn(|column| widest(column).unwrap_or_default());
+    let cell = |(column, text): (usize, &String)| {
+        let padding = " ".repeat(widths[column].saturating_sub(text.width()));
+        if NUMBERS.contains(&column) { format!("{padding}{text}  ") } else { format!("{text}{padding}  ") }
+    };
+    rows.iter().map(|row| format!("{}\n", row.iter().enumerate().map(cell).collect::<String>().trim_end())).collect()
+}
+
+/// `1,234,567`
+pub fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+pub fn bytes(count: u64) -> String {
+    match count.checked_ilog2().unwrap_or_default() / 10 {
+        0 => format!("{count} B"),
+        power => {
+            format!("{:.1} {}iB", count as f64 / (1u64 << (10 * power)) as f64, char::from(b" KMGTPE"[power as usize]))
+        }
+    }
+}
+
+pub fn percent(part: f64, whole: f64) -> String {
+    match 100.0 * part / whole {
+        share if !share.is_finite() => "-".to_owned(),
+        share if share > 0.0 && share < 1.0 => "<1%".to_owned(),
+        share => format!("{share:.0}%"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn columns_line_up_under_wide_characters() {
+        let keys = json!([
+            {"key": "商品", "node": "a", "per_second": 1500, "reads": 90, "writes": 10, "clamped": 25, "hot": true},
+            {"key": "a\tb", "node": "b", "db": 3, "per_second": 7, "reads": 70, "bytes_per_second": 1536, "limit": 9},
+        ]);
+        let expected = "\
+KEY   NODE  DB  PER SECOND  WRITES  BYTES/S  STATE
+商品  a      0       1,500     10%      0 B  hot, 25% throttled
+a\\tb  b      3           7      0%  1.5 KiB  clamp 9/s
+";
+        assert_eq!(table(&serde_json::from_value::<Vec<_>>(keys).unwrap()), expected);
+    }
+
+    #[test]
+    fn json_is_safe_for_a_terminal_and_still_means_the_same() {
+        let report = json!([{"key": "\u{1b}\u{7f}\u{9b}\u{202e}\u{e0041}\n"}]);
+        let text = json(&report);
+        assert!(text.bytes().all(|byte| byte == b'\n' || (b' '..=b'~').contains(&byte)), "{text}");
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), report);
+    }
+}

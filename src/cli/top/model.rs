@@ -1,0 +1,126 @@
+//! What `ringway top` knows: the latest reading, and the trends that the earlier ones make.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::Instant;
+
+use serde::Deserialize;
+
+use crate::cli::hotkeys::{HotKey, Ranking};
+
+/// Enough for a tall terminal.
+pub const KEYS: u16 = 100;
+const TREND: usize = 60;
+
+pub struct Reading {
+    pub at: Instant,
+    pub keys: Vec<HotKey>,
+    pub nodes: Vec<Node>,
+    pub resize: Resize,
+}
+
+/// A row of `PROXY NODES`. Its counts are totals since the proxy started.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub name: String,
+    pub address: String,
+    pub share: f64,
+    pub status: String,
+    pub error: Option<String>,
+    requests: u64,
+    errors: u64,
+    latency_us: u64,
+}
+
+/// The reply to `PROXY STATUS`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Resize {
+    pub state: String,
+    pub epoch: u64,
+    pub change: Option<String>,
+    pub outcome: Option<String>,
+    pub keys_copied: u64,
+    pub keys_total: u64,
+    pub eta_ms: Option<u64>,
+}
+
+/// A node's work between the last two readings. Rates are by the second.
+#[derive(Default)]
+pub struct Load {
+    pub requests: u64,
+    pub errors: u64,
+    pub mean_latency_us: Option<u64>,
+    pub trend: Trend,
+}
+
+/// Rates, oldest first.
+pub type Trend = VecDeque<u64>;
+
+pub struct Model {
+    pub address: String,
+    pub ranking: Ranking,
+    pub is_paused: bool,
+    /// Why the latest attempt gave no reading.
+    pub failure: Option<String>,
+    pub keys: Vec<(HotKey, Trend)>,
+    pub nodes: Vec<(Node, Option<Load>)>,
+    pub resize: Resize,
+    read_at: Option<Instant>,
+}
+
+impl Model {
+    pub fn new(address: String, ranking: Ranking) -> Self {
+        let (keys, nodes, resize) = Default::default();
+        Self { address, ranking, is_paused: false, failure: None, keys, nodes, resize, read_at: None }
+    }
+
+    pub fn rank(&mut self, ranking: Ranking) -> Ranking {
+        if ranking.all != self.ranking.all {
+            self.keys.iter_mut().for_each(|(_, trend)| trend.clear());
+        }
+        (self.ranking, self.is_paused) = (ranking, false);
+        ranking
+    }
+
+    pub fn update(&mut self, reading: Result<Reading, String>) {
+        self.failure = reading.as_ref().err().cloned();
+        let Ok(Reading { at, keys, nodes, resize }) = reading else { return };
+        let seconds = self.read_at.replace(at).map_or(0.0, |before| (at - before).as_secs_f64());
+        self.resize = resize;
+
+        let mut trends: HashMap<_, _> = self.keys.drain(..).map(|(key, trend)| ((key.db, key.name()), trend)).collect();
+        self.keys.extend(keys.into_iter().map(|key| {
+            let trend = extended(trends.remove(&(key.db, key.name())).unwrap_or_default(), key.per_second);
+            (key, trend)
+        }));
+
+        let mut before: HashMap<_, _> = self.nodes.drain(..).map(|entry| (entry.0.name.clone(), entry)).collect();
+        self.nodes.extend(nodes.into_iter().map(|node| {
+            let load = before.remove(&node.name).and_then(|(old, load)| node.load_since(&old, load, seconds));
+            (node, load)
+        }));
+    }
+}
+
+impl Node {
+    /// `None` if the counts have started again, with the proxy.
+    fn load_since(&self, old: &Node, load: Option<Load>, seconds: f64) -> Option<Load> {
+        let requests = self.requests.checked_sub(old.requests)?;
+        let rate = |count: u64| (count as f64 / seconds).round() as u64;
+        Some(Load {
+            requests: rate(requests),
+            errors: rate(self.errors.saturating_sub(old.errors)),
+            mean_latency_us: self.latency_us.saturating_sub(old.latency_us).checked_div(requests),
+            trend: extended(load.unwrap_or_default().trend, rate(requests)),
+        })
+    }
+}
+
+fn extended(mut trend: Trend, rate: u64) -> Trend {
+    if trend.len() == TREND {
+        trend.pop_front();
+    }
+    trend.push_back(rate);
+    trend
+}
