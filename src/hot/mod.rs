@@ -4,6 +4,7 @@
 //! asks its own [`Gate`] whether a command may run and whether the cache can answer it.
 
 mod cache;
+mod door;
 mod gate;
 mod ledger;
 mod report;

@@ -3,16 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::door::Door;
 use super::report::{Tally, per_second, write_name};
 use super::{Follower, Hot};
 use crate::hotring::{Count, WAYS, Ways};
 
 const BUCKETS: usize = 256;
-/// The keys that may enter between two flushes with no question asked. Up to here every count is exact.
-const FREE_ADMISSIONS: u32 = 4096;
-/// Past those, a key that is not in the table enters at one touch in this many, on average, and is counted from then
-/// on. A hot key loses a few touches once, and a flood of cold keys costs little more than their hashes.
-const ADMIT_ONE_IN: u32 = 32;
 /// A reply of this size gets its key admitted at the next touch.
 const BIG_REPLY: usize = 16 << 10;
 
@@ -42,10 +38,7 @@ pub struct Tap {
     names: Box<[Vec<u8>]>,
     /// The checks of keys whose big replies found no entry.
     big: [u32; 256],
-    free_admissions: u32,
-    /// The unknown keys to pass over before one is admitted.
-    skip: u32,
-    random: fastrand::Rng,
+    door: Door,
     idle: bool,
     flushed_at: Instant,
 }
@@ -64,9 +57,7 @@ impl Tap {
             entries: vec![Entry::default(); BUCKETS * WAYS].into(),
             names: vec![Vec::new(); BUCKETS * WAYS].into(),
             big: [0; 256],
-            free_admissions: FREE_ADMISSIONS,
-            skip: 0,
-            random: fastrand::Rng::new(),
+            door: Door::default(),
             idle: true,
             flushed_at: now,
         }
@@ -84,8 +75,7 @@ impl Tap {
             .find(|way| self.entries[bucket * WAYS + way].identity == identity);
         let way = match known {
             Some(way) => way,
-            None if self.skip > 0 && self.big[check as u8 as usize] != check => {
-                self.skip -= 1;
+            None if self.big[check as u8 as usize] != check && self.door.turns_away() => {
                 return Ticket { check, ..Ticket::NONE };
             }
             None => self.admit(bucket, identity, db, key),
@@ -133,7 +123,7 @@ impl Tap {
     pub fn flush(&mut self, now: Instant) {
         self.shared.refresh();
         self.flushed_at = now;
-        (self.free_admissions, self.skip) = (FREE_ADMISSIONS, 0);
+        self.door.next_period();
         if std::mem::replace(&mut self.idle, true) {
             return;
         }
@@ -153,11 +143,7 @@ impl Tap {
 
     #[inline(never)]
     fn admit(&mut self, bucket: usize, identity: u64, db: u32, key: &[u8]) -> usize {
-        self.free_admissions = self.free_admissions.saturating_sub(1);
-        if self.free_admissions == 0 {
-            // A fixed stride could fall in step with the traffic and never land on the hot key.
-            self.skip = self.random.u32(..2 * ADMIT_ONE_IN - 1);
-        }
+        self.door.admitted();
         let ways = &mut self.buckets[bucket];
         let way = ways.free(WAYS).unwrap_or_else(|| ways.evict(WAYS));
         ways.take(way, identity);

@@ -47,29 +47,45 @@ fn a_reply_that_comes_after_a_flush_still_counts() {
 fn thousands_of_keys_are_counted_exactly() {
     let (hot, mut tap, now) = start(Settings { size: 1 << 16, ..Settings::default() });
     for _ in 0..3 {
-        (0..3000u32).for_each(|key| read(&mut tap, &key.to_le_bytes(), 1));
+        (0..2000u32).for_each(|key| read(&mut tap, &key.to_le_bytes(), 1));
         tap.flush(now);
     }
     let rows = hot.report(usize::MAX, Order::Rate, now);
-    assert_eq!(rows.len(), 3000);
+    assert_eq!(rows.len(), 2000);
     assert!(rows.iter().all(|row| row.reads == 3));
 }
 
 #[test]
 fn a_hundred_keys_that_turn_hot_in_a_flood_are_the_top_hundred_within_a_second() {
-    let (hot, mut tap, mut now) = start(Settings::default());
-    let mut random = fastrand::Rng::with_seed(1);
-    for period in 0..30 {
-        for _ in 0..50_000 {
-            match random.u16(..1000) {
-                key @ ..100 if period >= 20 => tap.touch(0, &[key as u8], Access::Read),
-                _ => tap.touch(0, &random.u64(..).to_le_bytes(), Access::Read),
-            };
+    for touches_a_period in [5_000, 50_000] {
+        let (hot, mut tap, mut now) = start(Settings::default());
+        let mut random = fastrand::Rng::with_seed(1);
+        for period in 0..30 {
+            for _ in 0..touches_a_period {
+                match random.u16(..1000) {
+                    key @ ..100 if period >= 20 => tap.touch(0, &[key as u8], Access::Read),
+                    _ => tap.touch(0, &random.u64(..).to_le_bytes(), Access::Read),
+                };
+            }
+            now += 100 * MS;
+            tap.flush(now);
         }
-        now += 100 * MS;
+        assert_eq!(hot.report(100, Order::Rate, now).iter().filter(|row| row.key.len() == 1).count(), 100);
+    }
+}
+
+#[test]
+fn a_flood_costs_the_tracker_a_bounded_number_of_keys_and_a_few_commands_after_it_are_exact() {
+    let (hot, mut tap, now) = start(Settings::default());
+    let mut cold = 0..u64::MAX;
+    for _ in 0..10 {
+        cold.by_ref().take(30_000).for_each(|key| read(&mut tap, &key.to_le_bytes(), 1));
         tap.flush(now);
     }
-    assert_eq!(hot.report(100, Order::Rate, now).iter().filter(|row| row.key.len() == 1).count(), 100);
+    assert!(hot.stats(now).active.inserts < 20_000);
+    read(&mut tap, b"typed", 3);
+    tap.flush(now);
+    assert_eq!(hot.report(1, Order::Rate, now)[0].reads, 3);
 }
 
 #[test]
@@ -162,11 +178,11 @@ fn a_row_survives_json_whatever_its_key() {
 fn a_warm_tap_allocates_nothing() {
     let (_hot, mut tap, now) = start(Settings::default());
     let mut period = |round: u64| {
-        (0..20_000).for_each(|key| read(&mut tap, &(round << 32 | key).to_le_bytes(), 1));
+        (0..5000).for_each(|key| read(&mut tap, &(round << 32 | key).to_le_bytes(), 1));
         tap.flush(now);
     };
-    (0..4).for_each(&mut period);
-    assert_eq!(allocation_counter::measure(|| period(4)).count_total, 0);
+    (0..40).for_each(&mut period);
+    assert_eq!(allocation_counter::measure(|| period(40)).count_total, 0);
 }
 
 #[test]
