@@ -118,8 +118,11 @@ fn a_stream_that_is_only_polled_is_not_copied_again() {
 
 #[test]
 fn a_hash_with_a_million_fields_moves_whole() {
-    let (rig, key) = (Rig::start(1), moving_key("huge"));
-    let fill = "for i = 1, 1000000 do redis.call('HSET', KEYS[1], i, i) end";
+    let (rig, key) = (Rig::with(1, &format!("{UNHURRIED}\ntimeout: 60s")), moving_key("huge"));
+    let fill = "for first = 1, 1000000, 1000 do local fields = {} \
+        for i = first, first + 999 do local n = string.format('%d', i) \
+        fields[#fields + 1] = n fields[#fields + 1] = n end \
+        redis.call('HSET', KEYS[1], unpack(fields)) end";
     rig.nodes[0].client().call(["EVAL", fill, "1", &key]);
     let plan = rig.client().call(format!("{} DRYRUN", rig.add()));
     assert_eq!(*plan.field("big_keys")[0].field("key"), key);

@@ -9,7 +9,7 @@ use super::rig::{Rig, change};
 /// A pattern, and what takes its place. Patterns are looked for in short messages, which loopback does not split.
 type Rewrite = (&'static [u8], &'static [u8]);
 
-const OTHER_VERSION: Rewrite = (b"_version:", b"_version:9");
+const OTHER_VERSION: Rewrite = (b"_version:", b"_version:0");
 
 /// The command that adds the spare as it would appear with these rewrites.
 fn add_disguised(rig: &Rig, requests: &'static [Rewrite], replies: &'static [Rewrite]) -> String {

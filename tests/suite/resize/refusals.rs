@@ -96,8 +96,10 @@ fn a_target_without_room_is_refused() {
 
 #[test]
 fn weaker_persistence_needs_force() {
-    for source in [["--appendonly", "yes"], ["--save", "3600 1"]] {
-        assert_needs_force(&Rig::over(vec![Redis::with(&source)], Redis::start(), UNHURRIED), "weaker persistence");
+    for setting in ["appendonly yes", "save '3600 1'"] {
+        let rig = Rig::start(1);
+        rig.nodes[0].client().ok(format!("CONFIG SET {setting}"));
+        assert_needs_force(&rig, "weaker persistence");
     }
 }
 
