@@ -1,7 +1,7 @@
 //! `ringway hotkeys`: the hot-key report, once. `ringway top` shows the same rows.
 
 use clap::{Args, ValueEnum};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
@@ -84,8 +84,14 @@ pub struct HotKey {
     pub clamped: u64,
     pub cached: u64,
     limit: Option<u32>,
+    #[serde(deserialize_with = "flag")]
     pub hot: bool,
+    #[serde(deserialize_with = "flag")]
     cacheable: bool,
+}
+
+fn flag<'de, D: Deserializer<'de>>(one_or_zero: D) -> Result<bool, D::Error> {
+    Ok(u8::deserialize(one_or_zero)? != 0)
 }
 
 impl HotKey {
@@ -198,7 +204,7 @@ mod tests {
     #[test]
     fn columns_line_up_under_wide_characters() {
         let keys = json!([
-            {"key": "商品", "node": "a", "per_second": 1500, "reads": 90, "writes": 10, "clamped": 25, "hot": true},
+            {"key": "商品", "node": "a", "per_second": 1500, "reads": 90, "writes": 10, "clamped": 25, "hot": 1},
             {"key": "a\tb", "node": "b", "db": 3, "per_second": 7, "reads": 70, "bytes_per_second": 1536, "limit": 9},
         ]);
         let expected = "\

@@ -13,7 +13,7 @@ use super::keys;
 use super::text::printable;
 use crate::admin::hot::Reach;
 use crate::hot::Order;
-use crate::proxy::Placement;
+use crate::proxy::Proxy;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -49,7 +49,7 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
         Proxies::All => Reach::AllProxies,
     };
     let mut keys = keys::report(&site.admin, order, reach).await;
-    let (placement, settings) = (proxy.placement(), &proxy.config().hotkeys);
+    let settings = &proxy.config().hotkeys;
     let peers = resizer.peers().into_iter().map(|it| {
         json!({"address": it.peer.address, "epoch": it.peer.epoch, "coordinator": it.is_elected, "self": it.is_self})
     });
@@ -61,20 +61,21 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_s": proxy.uptime().as_secs(),
         "draining": proxy.draining.is_cancelled(),
-        "epoch": placement.topology.epoch(),
+        "epoch": proxy.placement().topology.epoch(),
         "peers": peers.collect::<Value>(),
         "traffic": columns(&history.series(|sample| Some(sample.traffic))),
         "throttled": history.series(|sample| sample.throttled),
         "cached": history.series(|sample| sample.cached),
         "clients": history.series(|sample| sample.clients),
-        "nodes": nodes(&placement, &history),
+        "nodes": nodes(proxy, &history),
         "tracking": {"on": settings.track, "window_s": settings.window.as_secs(), "threshold": settings.threshold},
         "keys": keys,
         "resize": resizer.status(),
     }))
 }
 
-fn nodes(placement: &Placement, history: &History) -> Value {
+fn nodes(proxy: &Proxy, history: &History) -> Value {
+    let placement = proxy.placement();
     let nodes = placement.topology.nodes().iter().zip(&placement.upstreams).zip(placement.topology.ring().shares());
     let nodes = nodes.map(|((node, upstream), share)| {
         json!({

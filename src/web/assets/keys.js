@@ -1,17 +1,21 @@
 // The table of the hottest keys.
 
-import { sparkline } from "./chart.js";
+import { peak, seconds, sparkline } from "./chart.js";
 import { byId, fill, part, repeat, tint, write } from "./dom.js";
 import { bytes, count, percent } from "./format.js";
 
+/** Only a hot key's trend reaches the top of its chart. */
+const HEADROOM = 1.8;
+
 /** @param {import("./api.js").Overview} overview */
-export function showKeys({ keys, tracking }) {
+export function showKeys({ keys, tracking, traffic }) {
   const empty = byId("no-keys");
   byId("key-table").hidden = keys.length === 0;
   empty.hidden = keys.length > 0;
   part(empty, "idle").hidden = !tracking.on;
   part(empty, "off").hidden = tracking.on;
   write(byId("window"), `over ${tracking.window_s} s · hot from ${count(tracking.threshold)}/s`);
+  write(byId("span"), `Last ${seconds(traffic.requests)} s`);
   repeat(byId("keys"), "key", keys, (key) => key.id, showKey);
 }
 
@@ -38,5 +42,5 @@ function showKey(row, key) {
   part(row, "cache").classList.toggle("good", key.cached > 0);
   row.classList.toggle("is-hot", key.hot);
   tint(row, key.node);
-  sparkline(part(row, "chart"), key.history, { limit: key.limit });
+  sparkline(part(row, "chart"), key.history, { top: key.hot ? 1 : HEADROOM * peak(key.history) + 1, limit: key.limit });
 }

@@ -25,31 +25,38 @@ async function refresh() {
   clearTimeout(timer);
   const mine = ++turn;
   if (isPaused || document.hidden) return;
-  try {
-    const query = new URLSearchParams([...new FormData(view)].map(([name, value]) => [name, String(value)]));
-    const overview = await fetchOverview(query);
-    const layout = [overview.epoch, overview.resize.id, overview.resize.state].join();
-    const ring = layout === drawn ? null : await fetchRing();
-    if (mine !== turn) return;
-    // The nodes come first, since they get their colours in the order in which they are met.
-    for (const show of [showNodes, showSummary, showTiles, showKeys, showResize]) show(overview);
-    if (ring) showArcs(ring);
-    showRing(overview);
-    [drawn, lastSeen] = [layout, new Date()];
-    showNotice("");
-  } catch (error) {
-    if (mine !== turn) return;
-    drawn = "";
-    const age = lastSeen ? ` These figures are from ${lastSeen.toLocaleTimeString()}.` : "";
-    if (error instanceof Refusal) {
-      showHealth("Logged out", "bad");
-      // Asking again would raise the browser's login prompt every second.
-      return showNotice(`${error.message.trim()} Reload the page to try again.${age}`);
-    }
-    showHealth("Proxy unreachable", "bad");
+  const news = await fetchNews().catch((/** @type {Error} */ error) => error);
+  if (mine !== turn) return;
+  // After a refusal, asking again would raise the browser's login prompt every second.
+  if (!(news instanceof Refusal)) timer = setTimeout(refresh, PERIOD_MS);
+  if (news instanceof Error) return showFailure(news);
+
+  // The nodes come first, since they get their colours in the order in which they are met.
+  for (const show of [showNodes, showSummary, showTiles, showKeys, showResize]) show(news.overview);
+  if (news.ring) showArcs(news.ring);
+  showRing(news.overview);
+  [drawn, lastSeen] = [news.layout, new Date()];
+  showNotice("");
+}
+
+async function fetchNews() {
+  const query = new URLSearchParams([...new FormData(view)].map(([name, value]) => [name, String(value)]));
+  const overview = await fetchOverview(query);
+  const layout = [overview.epoch, overview.resize.id, overview.resize.state].join();
+  return { overview, layout, ring: layout === drawn ? null : await fetchRing() };
+}
+
+/** @param {Error} error */
+function showFailure(error) {
+  drawn = "";
+  const age = lastSeen ? ` These figures are from ${lastSeen.toLocaleTimeString()}.` : "";
+  if (error instanceof Refusal) {
+    showHealth("Logged out", "bad");
+    showNotice(`${error.message.trim()} Reload the page to try again.${age}`);
+  } else {
+    showHealth("No answer", "bad");
     showNotice(`The proxy is not answering.${age} The page will carry on when it is back.`);
   }
-  timer = setTimeout(refresh, PERIOD_MS);
 }
 
 /** @param {import("./api.js").Overview} overview */
