@@ -1,1 +1,12 @@
-//! Several proxies on etcd, and Sentinel failover.
+//! No single point of failure: several proxies on etcd, nodes behind Sentinel, and restarts that nobody notices.
+
+mod etcd;
+mod failover;
+mod faults;
+mod group;
+mod restart;
+mod sentinels;
+mod shard;
+mod sharing;
+mod state_move;
+mod store;
