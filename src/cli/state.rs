@@ -9,7 +9,8 @@ use clap::{Subcommand, ValueHint};
 use super::flags::Confidential;
 use super::{Outcome, print};
 use crate::config::{Config, EtcdAddress, StateLocation};
-use crate::topology::{Access, Document, EtcdSettings, EtcdStore, FileStore, Record, Snapshot, Store, StoreError};
+use crate::server;
+use crate::topology::{Access, Document, FileStore, Record, Snapshot, Store, StoreError};
 
 const AFTER_HELP: &str = "\
 Example:
@@ -41,7 +42,8 @@ pub enum Action {
 }
 
 pub async fn run(Action::Move { file, to, config, keep }: Action) -> Outcome {
-    let etcd = config.map(|path| Config::read(&path)).transpose()?.map(|config| config.etcd).unwrap_or_default();
+    let mut config = config.map(|path| Config::read(&path)).transpose()?.unwrap_or_default();
+    config.state = StateLocation::Etcd(to);
     let file = fs::canonicalize(&file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
     // The lock is held to the end, so that no proxy can start on the file in the meantime.
     let source = FileStore::open(&file, if keep { Access::Inspect } else { Access::Own }).map_err(explain)?;
@@ -52,10 +54,8 @@ pub async fn run(Action::Move { file, to, config, keep }: Action) -> Outcome {
         return Err(format!("a change is under way ({what}); let the proxy finish it, or run PROXY ABORT").into());
     }
 
-    let (members, tls) = (to.endpoints(&etcd), etcd.tls.unwrap_or_default());
-    let settings = EtcdSettings { members, prefix: to.prefix, lease: etcd.lease, tls };
-    let target = EtcdStore::open(settings, Access::Own).await?;
-    copy(&state, &record, &target).await?;
+    let target = server::open_store(&config, Access::Own).await?;
+    copy(&state, &record, &*target).await?;
 
     let (epoch, nodes) = (record.topology.epoch, record.topology.nodes.len());
     print(&format!("epoch {epoch}, with {nodes} node(s), is now in {target}\n"))?;
