@@ -48,6 +48,10 @@ impl Drop for Viewer {
 }
 
 pub fn start(session: &Rc<Session>) -> Value {
+    // A client that has already been taken off the worker would never stop viewing.
+    if session.worker.session(session.id).is_none() {
+        return Value::OK;
+    }
     let (proxy, viewer) = (session.worker.proxy.clone(), session.clone());
     let mut lines = proxy.registries.monitors.lines.subscribe();
     proxy.registries.monitors.viewers.fetch_add(1, Relaxed);

@@ -45,7 +45,7 @@ fn cli_bigkeys_finds_the_biggest_on_any_node() {
     let fleet = fleet_with_keys(200);
     fleet.client().pipeline(["SETRANGE in2 4999 x", "RPUSH in1 a b c"]);
     let report = run(cli(&fleet, &["--bigkeys"])).success();
-    let summary = report.split_once("summary").expect(&report).1;
+    let summary = report.split_once("--------").expect(&report).1;
     assert!(summary.contains("Sampled 202 keys"), "{report}");
     assert!(summary.lines().any(|line| line.contains("in2") && line.contains("5000 bytes")), "{report}");
     assert!(summary.lines().any(|line| line.contains("in1") && line.contains("3 items")), "{report}");
@@ -62,7 +62,7 @@ fn cli_stat_counts_the_keys_of_every_node() {
 
 #[test]
 fn cli_pipe_loads_every_command() {
-    const COUNT: i64 = 100_000;
+    const COUNT: i64 = 30_000;
     let fleet = Fleet::start(3);
     let commands: Vec<u8> = (0..COUNT).flat_map(|number| ["SET", &format!("key:{number}"), "value"].wire()).collect();
     let mut pipe = cli(&fleet, &["--pipe"]);

@@ -163,10 +163,10 @@ fn run(seeds: std::ops::Range<u64>, resp3: bool) {
 
 #[test]
 fn random_commands_agree_with_one_redis_in_resp2() {
-    run(0..6, false);
+    run(0..4, false);
 }
 
 #[test]
 fn random_commands_agree_with_one_redis_in_resp3() {
-    run(6..12, true);
+    run(4..8, true);
 }

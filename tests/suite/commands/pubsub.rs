@@ -202,7 +202,13 @@ fn five_thousand_subscribers_cost_each_node_a_few_connections() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(20_000)), maximum }).unwrap();
     let fleet = Fleet::start(3);
-    let mut subscribers: Vec<Client> = (0..COUNT).map(|_| subscriber(&fleet, "SUBSCRIBE news")).collect();
+    let mut subscribers = Vec::new();
+    for _ in 0..COUNT / 100 {
+        let mut batch = [(); 100].map(|()| fleet.client());
+        batch.iter_mut().for_each(|client| client.send("SUBSCRIBE news"));
+        batch.iter_mut().for_each(|client| assert_eq!(client.read()[2], 1));
+        subscribers.extend(batch);
+    }
 
     assert_eq!(fleet.client().call("PUBLISH news hello"), COUNT);
     for subscriber in &mut subscribers {

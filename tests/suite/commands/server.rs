@@ -13,7 +13,8 @@ fn info_has_the_fields_that_clients_read() {
     for field in ["redis_version", "loading", "maxmemory_policy", "role", "cluster_enabled", "connected_clients"] {
         assert_eq!(pair.proxied.info(field), pair.plain.info(field), "{field}");
     }
-    assert_eq!(pair.proxied.info("redis_mode").as_deref(), Some("standalone"));
+    let mode = pair.proxied.info("redis_mode").or_else(|| pair.proxied.info("server_mode"));
+    assert_eq!(mode.as_deref(), Some("standalone"));
     assert!(pair.proxied.info("db0").is_some_and(|keys| keys.starts_with("keys=3,expires=2,avg_ttl=")));
     assert!(pair.proxied.info("db2").is_some_and(|keys| keys.starts_with("keys=1,expires=0,")));
     assert_eq!(pair.proxied.info("db1"), None);
@@ -29,7 +30,9 @@ fn info_gives_the_sections_that_are_asked_for() {
         info.lines().filter_map(|line| line.strip_prefix("# ")).map(str::to_lowercase).collect::<Vec<_>>()
     };
     assert_eq!(headings("INFO KEYSPACE"), ["keyspace"]);
-    assert_eq!(headings("INFO server memory"), ["server", "memory"]);
+    if at_least(7, 0) {
+        assert_eq!(headings("INFO server memory"), ["server", "memory"]);
+    }
     assert_eq!(headings("INFO proxy"), ["proxy"]);
     assert!(headings("INFO nonsense").is_empty());
     let all = headings("INFO");

@@ -143,10 +143,11 @@ fn a_busy_error_is_passed_on() {
 
 #[test]
 fn a_loading_error_is_passed_on() {
-    let slow_load = ["--key-load-delay", "2000", "--loading-process-events-interval-bytes", "1024"];
+    // A loading node answers once for every 2 MB that it has read.
+    let slow_load = ["--key-load-delay", "5000", "--rdbcompression", "no"];
     let fleet = Fleet::over(vec![Redis::with(&slow_load)], |setup| setup);
     link_survives(&fleet.nodes[0], &mut fleet.client(), |client, node| {
-        node.ok("DEBUG POPULATE 1000");
+        node.ok("DEBUG POPULATE 300 key 100000");
         node.send("DEBUG RELOAD");
         eventually("the node is loading", || client.call("GET k").is_error("LOADING"));
         assert_eq!(node.read(), "OK");
