@@ -47,5 +47,5 @@ pub use edit::{Edit, Options, Refusal};
 pub use preflight::Forecast;
 pub use resizer::Resizer;
 pub use settings::Settings;
-pub use startup::{Checkup, Opened, Startup, StartupError, check, open};
+pub use startup::{Opened, Startup, check, open};
 pub use status::{PeerStatus, Status};

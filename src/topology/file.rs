@@ -42,7 +42,10 @@ struct Files {
 }
 
 enum Lock {
-    Held(File),
+    /// Closing the file frees the lock.
+    Held {
+        _file: File,
+    },
     Awaited(File),
     Unwanted,
 }
@@ -64,7 +67,7 @@ impl FileStore {
                 let inherited = io::read_to_string(&file).ok().and_then(|text| u64::from_str_radix(&text, 16).ok());
                 identity = inherited.unwrap_or(identity);
                 sign(&file, identity).map_err(failed)?;
-                Lock::Held(file)
+                Lock::Held { _file: file }
             } else if access == Access::Succeed {
                 Lock::Awaited(file)
             } else {
@@ -217,7 +220,7 @@ impl Files {
         self.load()?;
         if acquired {
             sign(file, self.identity)?;
-            *lock = Lock::Held(file.try_clone()?);
+            *lock = Lock::Held { _file: file.try_clone()? };
             self.edit(|snapshot| snapshot.members.retain(|member| member.lease != PREDECESSOR));
         }
         Ok(())
@@ -231,7 +234,7 @@ impl Files {
         lease: Option<LeaseId>,
     ) -> Result<bool, StoreError> {
         let lock = self.lock.lock();
-        let Lock::Held(_) = *lock else { return Err(StoreError::Locked(self.path.display().to_string())) };
+        let Lock::Held { .. } = *lock else { return Err(StoreError::Locked(self.path.display().to_string())) };
         let is_member = |lease| self.snapshot.borrow().members.iter().any(|member| member.lease == lease);
         if self.stored(document).revision != expected || !lease.is_none_or(is_member) {
             return Ok(false);
