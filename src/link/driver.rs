@@ -1,6 +1,7 @@
 //! The task behind a link: it connects, writes batches, and hands out replies.
 
 use std::future::poll_fn;
+use std::os::fd::AsFd;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use tokio::io::AsyncWrite;
 use tokio::time::Sleep;
 
+use super::lull::Flight;
 use super::pipeline::Pipeline;
 use super::upstream::Connected;
 use super::{Link, LinkError, Owner, Purpose};
@@ -107,6 +109,8 @@ struct Driver<'a, O: Owner> {
     /// When a batch went out on an idle link, until its first reply comes.
     probe: Option<Instant>,
     near: bool,
+    /// Only a shared link has one.
+    flight: Option<Rc<Flight>>,
     /// One timer serves every request: it is set again only when it has fired.
     timer: Pin<Box<Sleep>>,
     /// The patience with which the timer was set, if it is running.
@@ -115,7 +119,9 @@ struct Driver<'a, O: Owner> {
 
 impl<'a, O: Owner> Driver<'a, O> {
     fn new(link: &'a Link<O>, stream: Stream) -> Self {
+        let socket = (link.purpose == Purpose::Shared).then(|| stream.as_fd().try_clone_to_owned());
         Self {
+            flight: socket.and_then(Result::ok).map(Flight::new),
             link,
             stream,
             pipeline: Pipeline::default(),
@@ -163,6 +169,7 @@ impl<'a, O: Owner> Driver<'a, O> {
         let (link, now) = (self.link, Instant::now());
         self.progress = now;
         if let Some(sent) = self.probe.take() {
+            self.flight.iter().for_each(|flight| flight.end());
             self.near |= now - sent < NEAR;
         }
         link.owner.set_time(now);
@@ -207,6 +214,9 @@ impl<'a, O: Owner> Driver<'a, O> {
             if self.pipeline.wrote(len) && !whole {
                 self.progress = Instant::now();
             }
+        }
+        if let (true, Some(sent), Some(flight)) = (self.near && self.unflushed, self.probe, &self.flight) {
+            flight.start(sent);
         }
         if self.unflushed
             && let Poll::Ready(flushed) = Pin::new(&mut self.stream).poll_flush(cx)

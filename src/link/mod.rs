@@ -8,6 +8,7 @@ mod driver;
 mod error;
 mod greeting;
 mod handle;
+pub mod lull;
 mod monitor;
 mod pipeline;
 pub mod sentinel;
