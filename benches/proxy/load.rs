@@ -38,9 +38,17 @@ pub fn populate(server: &mut Client, workload: &Workload) {
 /// since redis-benchmark stops on a count and not on a time.
 pub fn warm_up(contender: &Contender, workload: &Workload, seconds: f64) -> u64 {
     let batch = workload.clients * workload.pipeline;
-    let timings = benchmark(contender, workload, (batch * 10).max(2000));
-    let requests = seconds / timings.iter().map(|timing| timing.per_second.recip()).sum::<f64>();
-    (requests as u64).max(1).next_multiple_of(batch)
+    let mut requests = batch * 10;
+    // A short run is mostly connecting and TLS handshakes, so it is repeated until it is long enough to judge by.
+    loop {
+        let timings = benchmark(contender, workload, requests);
+        let each = timings.iter().map(|timing| timing.per_second.recip()).sum::<f64>();
+        let estimate = ((seconds / each) as u64).clamp(1, requests * 100).next_multiple_of(batch);
+        if estimate <= requests * 3 {
+            return estimate;
+        }
+        requests = (estimate / 2).next_multiple_of(batch);
+    }
 }
 
 /// Sends each of the workload's commands `requests` times. Latencies are the mean over those commands.

@@ -62,6 +62,7 @@ fn workload_names() -> PossibleValuesParser {
 fn main() {
     let options = Options::parse();
     let cores = Cores::claim();
+    support::process::raise_file_limit();
     report::heading(options.rounds, options.seconds);
 
     let named = |name: &str| options.only.iter().any(|only| only == name);

@@ -1,8 +1,7 @@
 //! Channels, patterns, shard channels and keyspace notifications.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use crate::support::pair::Twin;
+use crate::support::process::raise_file_limit;
 use crate::support::redis::at_least;
 use crate::support::wait::MOMENT;
 use crate::support::{Client, Fleet, Pair, Redis, eventually};
@@ -199,8 +198,7 @@ fn keyspace_events_come_from_each_keys_owner_and_never_name_the_proxys_keys() {
 #[test]
 fn five_thousand_subscribers_cost_each_node_a_few_connections() {
     const COUNT: i64 = 5000;
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(20_000)), maximum }).unwrap();
+    raise_file_limit();
     let fleet = Fleet::start(3);
     let mut subscribers = Vec::new();
     for _ in 0..COUNT / 100 {

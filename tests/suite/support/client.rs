@@ -145,11 +145,6 @@ impl Client {
         wire
     }
 
-    /// Takes the pushes that `call` and `pipeline` stepped over.
-    pub fn take_pushes(&mut self) -> Vec<Reply> {
-        self.pushes.drain(..).collect()
-    }
-
     /// Waits for the server to hang up, and returns what it sent first.
     #[track_caller]
     pub fn read_until_closed(&mut self) -> Vec<u8> {

@@ -42,10 +42,6 @@ impl Pair {
         self
     }
 
-    pub fn is_resp3(&self) -> bool {
-        self.resp3
-    }
-
     /// One more connection to each side.
     #[track_caller]
     pub fn connect(&self) -> Twin {

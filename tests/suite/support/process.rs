@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, kill_process, kill_process_group, setrlimit};
 use tempfile::NamedTempFile;
 
 use super::wait::{PATIENCE, poll};
@@ -40,6 +40,12 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     }
     command.stdin(Stdio::null());
     command
+}
+
+/// Lets this process, and those that it starts, open thousands of connections.
+pub fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(20_000)), maximum }).expect("a soft limit can rise");
 }
 
 /// Runs a program to its end.
