@@ -3,13 +3,32 @@
 //! Patterns come from clients, so matching never recurses and costs at most pattern length × text length.
 
 /// Whether all of `text` matches `pattern`.
-pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
-    matches_folded(pattern, text, |byte| byte)
-}
-
-/// Like [`matches`], ignoring ASCII letter case.
-pub fn matches_nocase(pattern: &[u8], text: &[u8]) -> bool {
-    matches_folded(pattern, text, |byte| byte.to_ascii_lowercase())
+pub fn matches(mut pattern: &[u8], mut text: &[u8]) -> bool {
+    // Only the latest star is ever retried: whatever an earlier one could take in addition, this one can take too.
+    let mut star: Option<(&[u8], &[u8])> = None;
+    while let [byte, rest_of_text @ ..] = text {
+        let rest_of_pattern = match pattern {
+            [b'*'] => return true,
+            [b'*', rest @ ..] => {
+                star = Some((rest, rest_of_text));
+                pattern = rest;
+                continue;
+            }
+            [b'?', rest @ ..] => Some(rest),
+            [b'[', class @ ..] => match_class(class, *byte),
+            [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (literal == byte).then_some(rest),
+            [] => None,
+        };
+        match (rest_of_pattern, star) {
+            (Some(rest), _) => (pattern, text) = (rest, rest_of_text),
+            (None, Some((after_star, untried))) => {
+                (pattern, text) = (after_star, untried);
+                star = untried.split_first().map(|(_, later)| (after_star, later));
+            }
+            (None, None) => return false,
+        }
+    }
+    pattern.iter().all(|&byte| byte == b'*')
 }
 
 /// A pattern prepared for many matches. Literals and `prefix*` cost one comparison.
@@ -73,36 +92,8 @@ impl Glob {
     }
 }
 
-fn matches_folded(mut pattern: &[u8], mut text: &[u8], fold: impl Fn(u8) -> u8 + Copy) -> bool {
-    // Only the latest star is ever retried: whatever an earlier one could take in addition, this one can take too.
-    let mut star: Option<(&[u8], &[u8])> = None;
-    while let [byte, rest_of_text @ ..] = text {
-        let rest_of_pattern = match pattern {
-            [b'*'] => return true,
-            [b'*', rest @ ..] => {
-                star = Some((rest, rest_of_text));
-                pattern = rest;
-                continue;
-            }
-            [b'?', rest @ ..] => Some(rest),
-            [b'[', class @ ..] => match_class(class, *byte, fold),
-            [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (fold(*literal) == fold(*byte)).then_some(rest),
-            [] => None,
-        };
-        match (rest_of_pattern, star) {
-            (Some(rest), _) => (pattern, text) = (rest, rest_of_text),
-            (None, Some((after_star, untried))) => {
-                (pattern, text) = (after_star, untried);
-                star = untried.split_first().map(|(_, later)| (after_star, later));
-            }
-            (None, None) => return false,
-        }
-    }
-    pattern.iter().all(|&byte| byte == b'*')
-}
-
 /// Matches one byte against the class that follows a `[`, and returns the pattern after the class.
-fn match_class(class: &[u8], byte: u8, fold: impl Fn(u8) -> u8) -> Option<&[u8]> {
+fn match_class(class: &[u8], byte: u8) -> Option<&[u8]> {
     let (negated, mut class) = class.strip_prefix(b"^").map_or((false, class), |rest| (true, rest));
     let mut found = false;
     // Redis lets the end of the pattern close a class, accepts a range in either order, and reads `a-]` as a range.
@@ -111,8 +102,8 @@ fn match_class(class: &[u8], byte: u8, fold: impl Fn(u8) -> u8) -> Option<&[u8]>
             [] => break class,
             [b']', rest @ ..] => break rest,
             [b'\\', escaped, rest @ ..] => (*escaped == byte, rest),
-            [from, b'-', to, rest @ ..] => ((fold(*from.min(to))..=fold(*from.max(to))).contains(&fold(byte)), rest),
-            [member, rest @ ..] => (fold(*member) == fold(byte), rest),
+            [from, b'-', to, rest @ ..] => ((*from.min(to)..=*from.max(to)).contains(&byte), rest),
+            [member, rest @ ..] => (*member == byte, rest),
         };
         found |= hit;
         class = rest;
@@ -155,8 +146,7 @@ mod tests {
     }
 
     #[test]
-    fn case_is_ignored_only_when_asked() {
-        assert!(matches_nocase(b"MAX[m-n]*", b"maxMemory"));
+    fn letter_case_counts() {
         assert!(!matches(b"MAX*", b"maxmemory"));
     }
 

@@ -90,10 +90,8 @@ async fn prepare(worker: Rc<Worker>, next: Arc<Placement>) {
             commands::load_scripts(&worker, node).await;
         }
     }
-    // An entry must not be left on a node that is about to leave.
-    if worker.index == 0 {
-        commands::replay_journal(&worker).await;
-    }
+    // A node cannot leave while its journal has an entry.
+    commands::hasten_journal(&worker);
     join_all(worker.feeds().map(|feed| feed.settle(&worker))).await;
 }
 

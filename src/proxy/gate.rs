@@ -129,7 +129,10 @@ impl Gate {
 }
 
 fn moves(call: Call, next: &Topology) -> bool {
-    call.keys().any(|key| call.routes.topology.owner(call.db(), key) != next.owner(call.db(), key))
+    call.keys().any(|key| {
+        let (now, then) = (call.routes.topology.owner(call.db(), key), next.owner(call.db(), key));
+        now.name != then.name || now.address != then.address
+    })
 }
 
 impl Drop for Pass<'_> {

@@ -86,14 +86,6 @@ impl<'a> Frame<'a> {
         self.pairs().find(|(key, _)| key.bytes() == Some(name.as_bytes())).map(|(_, value)| value)
     }
 
-    /// The value of a `name:value` line in the reply to `INFO`.
-    pub fn info(&self, name: &str) -> Option<&'a str> {
-        self.bytes()?.split(|&byte| byte == b'\n').find_map(|line| {
-            let value = line.strip_prefix(name.as_bytes())?.strip_prefix(b":")?;
-            str::from_utf8(value.trim_ascii_end()).ok()
-        })
-    }
-
     pub fn to_reply(self) -> Reply {
         Reply(self.0.to_vec())
     }

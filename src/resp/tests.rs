@@ -170,7 +170,7 @@ fn a_frame_reads_a_map_in_both_protocols() {
     for protocol in [Protocol::Resp2, Protocol::Resp3] {
         let reply = Reply::of(&map, protocol);
         assert_eq!(reply.frame().field("id").and_then(|id| id.int()), Some(7));
-        assert_eq!(reply.frame().field("info").and_then(|info| info.info("ab")), Some("2"));
+        assert_eq!(reply.frame().field("info").and_then(|info| info.text()), Some("a:1\r\nab:2\r\n"));
         assert_eq!(reply.frame().field("missing"), None);
     }
 }

@@ -3,11 +3,14 @@
 //! A wait is a series of attempts, each routed afresh. A resize's hold recalls the attempt that is blocked on a
 //! node, and the next one goes to the key's new owner with the time that is left.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
+use crate::command::Flags;
 use crate::net::NodeAddress;
 use crate::proxy::action::Outcome;
 use crate::proxy::call::{Call, success};
@@ -16,6 +19,7 @@ use crate::proxy::waiter::exchange;
 use crate::resp::{Reply, Value};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const ANNOUNCEMENT: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_millis(32);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -34,6 +38,7 @@ pub struct Wait<'a> {
     deadline: Option<Instant>,
     /// No attempt has come back empty yet.
     pub is_first: bool,
+    has_waited: Cell<bool>,
 }
 
 impl<'a> Wait<'a> {
@@ -41,7 +46,7 @@ impl<'a> Wait<'a> {
     pub fn begin(session: &'a Session, timeout: Duration) -> Self {
         session.state.blockage.set(Blockage::Waiting);
         let deadline = Instant::now().checked_add(timeout).filter(|_| !timeout.is_zero());
-        Self { session, deadline, is_first: true }
+        Self { session, deadline, is_first: true, has_waited: Cell::new(false) }
     }
 
     /// Makes attempts until one has a reply. `nothing` is the reply when the time is up.
@@ -56,14 +61,22 @@ impl<'a> Wait<'a> {
             let pass = worker.gate.pass().await;
             let routes = worker.routes();
             let call = Call { routes: &routes, ..call };
+            let (primaries, mut doubt) = (primaries(call), None);
             if (self.is_first || !self.is_interrupted()) && worker.gate.check_fence(call).is_ok() {
                 match attempt(call, &self).await {
                     Ok(Some(reply)) => return Ok(reply),
-                    Err(error) if self.is_first || !awaits_failover(call, &error) => return Err(error),
-                    _ => self.is_first = false,
+                    Ok(None) => {}
+                    Err(error) if self.has_waited.get() && may_fail_over(call, &error) => doubt = Some(error),
+                    Err(error) => return Err(error),
                 }
+                self.is_first = false;
+                self.has_waited.set(true);
             }
             drop(pass);
+            if let Some(error) = doubt.filter(|error| error.is_error("UNCERTAIN") && call.spec.flags.has(Flags::WRITE))
+            {
+                self.await_failover(call, primaries).await.then_some(()).ok_or(error)?;
+            }
             if !worker.gate.is_held() {
                 let pause = self.remaining().map_or(pause, |left| left.min(pause));
                 // Whichever ends the pause, the check below comes next.
@@ -74,6 +87,21 @@ impl<'a> Wait<'a> {
             }
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
+    }
+
+    /// Whether the primary that may have popped for this wait gets replaced. What it did is then as lost as its other
+    /// unreplicated writes. If it stays, the client must be told: the command may have run.
+    async fn await_failover(&self, call: Call<'_>, before: u64) -> bool {
+        while primaries(call) == before && !self.is_interrupted() && self.remaining() != Some(Duration::ZERO) {
+            let answers = join_all(call.keys().map(|key| call.ask(call.locate(key), &[b"PING"]))).await;
+            if answers.iter().all(Result::is_ok) {
+                // Sentinel cuts off the old primary's clients at about the time that it announces the new one.
+                sleep(ANNOUNCEMENT).await;
+                break;
+            }
+            sleep(LONGEST_PAUSE).await;
+        }
+        primaries(call) != before
     }
 
     /// The reply to a wait that has ended without a result. A client that has left gets none, as on Redis.
@@ -114,6 +142,7 @@ impl<'a> Wait<'a> {
         }
         let loan = call.routes.nodes[node].borrow_link(worker, call.protocol(), call.db())?;
         loan.link.set_patience(remaining);
+        self.has_waited.set(true);
         let command = command(remaining.map_or(0, |left| left.as_millis() + 1));
         let mut reply = pin!(exchange(worker, &loan.link, &command, 0));
         let mut answer = tokio::select! {
@@ -142,10 +171,7 @@ impl<'a> Wait<'a> {
             }
         };
         loan.give_back();
-        match success(reply) {
-            Err(error) if awaits_failover(call, &error) => Ok(None),
-            reply => reply.map(|reply| Some(reply).filter(|reply| !reply.frame().is_null())),
-        }
+        success(reply).map(|reply| Some(reply).filter(|reply| !reply.frame().is_null()))
     }
 }
 
@@ -155,9 +181,13 @@ impl Drop for Wait<'_> {
     }
 }
 
-/// Whether the error only says that a primary is gone which Sentinel will replace. Whatever the old one did for this
-/// wait is as lost as its other unreplicated writes, so the wait goes on at the new one.
-fn awaits_failover(call: Call, error: &Value) -> bool {
+/// Changes when a node of the command's keys gets a new primary.
+fn primaries(call: Call) -> u64 {
+    call.keys().map(|key| call.routes.nodes[call.locate(key)].upstream.generation()).sum()
+}
+
+/// Whether the error only says that a primary is gone which Sentinel may replace.
+fn may_fail_over(call: Call, error: &Value) -> bool {
     let watched = |key| matches!(call.routes.nodes[call.locate(key)].upstream.address(), NodeAddress::Sentinel(_));
     ["NODEDOWN", "UNCERTAIN node", "READONLY", "UNBLOCKED force"].iter().any(|code| error.is_error(code))
         && call.keys().all(watched)

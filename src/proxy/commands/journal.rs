@@ -23,6 +23,7 @@ use crate::resp::{Frame, Protocol, Reply, write};
 
 pub const KEY: &[u8] = b"__ringway:journal";
 
+const MOST_ARRIVED: usize = 1 << 20;
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// An entry that is still there after this long is not one that another proxy is about to finish.
 const GRACE: Duration = Duration::from_secs(1);
@@ -74,6 +75,8 @@ pub struct Entry<'a> {
 #[derive(Default)]
 pub struct Ledger {
     under_way: Mutex<HashSet<Vec<u8>>>,
+    /// Entries whose value has arrived, but which could not be dropped. Their clients were told that the move is done.
+    arrived: Mutex<HashSet<Vec<u8>>>,
     left_over: Notify,
 }
 
@@ -132,14 +135,24 @@ impl<'a> Entry<'a> {
         ask(worker, &routes.nodes[routes.ring().locate(end.db, end.key)], end.db, command).await.map(drop)
     }
 
+    /// Drops the entry, once its value is in a key again.
     pub async fn strike(&self, worker: &Rc<Worker>, source: &Rc<Links>) -> Outcome<()> {
-        ask(worker, source, self.from.db, &[b"HDEL", KEY, self.id]).await.map(drop)
+        let struck = ask(worker, source, self.from.db, &[b"HDEL", KEY, self.id]).await;
+        let mut arrived = worker.proxy.registries.journal.arrived.lock();
+        if struck.is_err() && arrived.len() < MOST_ARRIVED {
+            arrived.insert(self.id.to_vec());
+        }
+        struck.map(drop)
     }
 }
 
 async fn ask(worker: &Rc<Worker>, node: &Rc<Links>, db: u32, args: &[&[u8]]) -> Outcome<Reply> {
     let link = node.shared(worker, Protocol::Resp2, db)?;
     success(exchange(worker, &link, &request(args), 0).await)
+}
+
+pub fn hasten(worker: &Worker) {
+    worker.proxy.registries.journal.left_over.notify_one();
 }
 
 pub async fn keep_sweeping(worker: Rc<Worker>) {
@@ -154,7 +167,7 @@ pub async fn keep_sweeping(worker: Rc<Worker>) {
 }
 
 /// Finishes the moves that nobody is making. Returns whether every journal was read and found done with.
-pub async fn sweep(worker: &Rc<Worker>) -> bool {
+async fn sweep(worker: &Rc<Worker>) -> bool {
     let (mut found, mut done) = (Vec::new(), true);
     for node in &worker.routes().nodes {
         done &= node.upstream.is_up() && list(worker, node, &mut found).await.is_ok();
@@ -184,11 +197,12 @@ async fn list(worker: &Rc<Worker>, node: &Rc<Links>, found: &mut Vec<(Rc<Links>,
 }
 
 async fn replay(worker: &Rc<Worker>, node: &Rc<Links>, db: u32, id: &[u8]) -> Outcome<()> {
-    // The first worker alone sweeps, but it may be asked to while it is at it.
-    if !worker.proxy.registries.journal.under_way.lock().insert(id.to_vec()) {
+    let arrived = &worker.proxy.registries.journal.arrived;
+    if arrived.lock().contains(id) {
+        ask(worker, node, db, &[b"HDEL", KEY, id]).await?;
+        arrived.lock().remove(id);
         return Ok(());
     }
-    let _claim = Claim { ledger: &worker.proxy.registries.journal, id: id.to_vec(), settled: true };
     worker.gate.until(|| !worker.gate.is_fenced()).await;
     let _pass = worker.gate.pass().await;
     let stored = ask(worker, node, db, &[b"HGET", KEY, id]).await?;

@@ -36,7 +36,7 @@ use super::worker::Worker;
 use crate::command::{Client, Connection, Flags, Serve};
 use crate::resp::{Protocol, Value};
 
-pub use journal::sweep as replay_journal;
+pub use journal::hasten as hasten_journal;
 pub use scripts::load_on as load_scripts;
 pub use slowlog::{log as log_slow, loggable};
 pub use state::{Local, Registries, SessionState};

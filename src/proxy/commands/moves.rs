@@ -5,7 +5,7 @@ use super::placing::{self, Spread};
 use super::{SYNTAX, database};
 use crate::command::{Move, is_option};
 use crate::proxy::action::{Action, Outcome};
-use crate::proxy::call::Call;
+use crate::proxy::call::{Call, request};
 use crate::resp::Value;
 
 const TAKE: &[u8] = include_bytes!("take.lua");
@@ -65,13 +65,15 @@ fn side(call: Call, index: usize) -> Outcome<Place> {
 
 async fn carry(call: Call<'_>, from: End<'_>, to: End<'_>) -> Outcome<Moved> {
     let (worker, routes, source) = (call.worker(), call.routes, call.locate(from.key));
-    let kind = crate::proxy::call::request(&[b"TYPE", to.key]);
+    let kind = request(&[b"TYPE", to.key]);
     let kind = call.send(routes.ring().locate(to.db, to.key), to.db, &kind, 0).await?;
-    let obstructed = match (to.place, kind.frame().text()) {
-        (Place::Replace, _) | (_, Some("none")) => false,
-        (Place::Left | Place::Right, Some("list")) | (Place::Member, Some("set")) => false,
-        _ => true,
-    };
+    let obstructed = !matches!(
+        (to.place, kind.frame().text()),
+        (Place::Replace, _)
+            | (_, Some("none"))
+            | (Place::Left | Place::Right, Some("list"))
+            | (Place::Member, Some("set"))
+    );
 
     let mut claim = worker.proxy.registries.journal.claim();
     let (route, limit) = (journal::route(from, to), worker.settings().request_limits);

@@ -98,8 +98,14 @@ fn learn(call: Call, body: &[u8]) -> Option<impl FnOnce(&[Frame]) -> Value + use
     let sha = memory(call).remember(body, call.worker().settings().config.limits.script_memory)?;
     let worker = call.worker().clone();
     Some(move |replies: &[Frame]| {
-        let rejected =
-            ["ERR Error compiling", "ERR Unexpected", "ERR Unknown lua shebang", "ERR Could not find", "ERR Invalid"];
+        let rejected = [
+            "ERR Error compiling",
+            "ERR Invalid script shebang",
+            "ERR Unexpected engine in",
+            "ERR Unexpected flag in",
+            "ERR Unknown lua shebang",
+            "ERR Could not find scripting engine",
+        ];
         if replies.iter().any(|reply| rejected.iter().any(|start| reply.is_error(start))) {
             worker.proxy.registries.scripts.forget(&sha);
         }
@@ -160,11 +166,7 @@ pub fn manage(call: Call, command: Script) -> Outcome<Action> {
             let known: Vec<_> = call.request.args().skip(2).map(|sha| memory(call).get(sha).is_some()).collect();
             Plan::checked(call, live(), false, move |replies| {
                 let mut answers: Vec<_> = replies.iter().map(Frame::items).collect();
-                let mut on_all = || {
-                    answers
-                        .iter_mut()
-                        .fold(true, |all, node| node.next().and_then(|it| it.int()).unwrap_or(0) == 1 && all)
-                };
+                let mut on_all = || answers.iter_mut().filter_map(|node| node.next()?.int()).min() == Some(1);
                 Value::array(known.into_iter().map(|known| on_all() || known))
             })
         }

@@ -53,8 +53,11 @@ pub struct Subscriptions {
 pub struct Hub {
     pub feed: Feed,
     used: Cell<bool>,
-    listeners: RefCell<[HashMap<Vec<u8>, BTreeMap<u64, Rc<Session>>>; 3]>,
+    listeners: RefCell<[HashMap<Vec<u8>, Listeners>; 3]>,
 }
+
+/// By the client's id.
+type Listeners = BTreeMap<u64, Rc<Session>>;
 
 /// The whole process's.
 #[derive(Default)]
