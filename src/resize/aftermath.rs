@@ -15,8 +15,8 @@ use crate::topology::Node;
 
 pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// How long a target's replicas get to catch up before the originals are deleted.
-const REPLICA_WAIT_MS: &[u8] = b"1000";
+/// Longer than the round trip to a distant replica, and short enough for the other links not to time out meanwhile.
+const REPLICA_WAIT_MS: &[u8] = b"500";
 
 /// Deletes what a target has in the ranges that it takes over. Otherwise a key that was copied and then deleted, with
 /// nobody tracking it, would come back.
@@ -71,12 +71,19 @@ pub async fn verify(wire: &mut Wire, witness: &str) -> Result<(), Fault> {
     if vitals.history.run_id == history.run_id {
         vitals.kept_all_since(&history, wire.name())?;
     }
-    if vitals.replicas > 0 {
-        // WAIT is about this link's writes, and one more of them comes after all the copies.
-        marker.write(wire).await?;
-        wire.ask("WAIT", &[vitals.replicas.to_string().as_bytes(), REPLICA_WAIT_MS]).await?;
+    // They had the bulk of the copies before the hold, so what they may still lack is as recent as in any failover.
+    await_replicas(wire, &marker, vitals.replicas).await.map(drop)
+}
+
+/// Whether the node's replicas got all that it has, in a short wait. Where WAIT is forbidden they are taken to have.
+pub async fn await_replicas(wire: &mut Wire, marker: &Marker, replicas: u64) -> Result<bool, Fault> {
+    if replicas == 0 {
+        return Ok(true);
     }
-    Ok(())
+    // WAIT is about this link's writes, so it gets one that comes after all the copies.
+    marker.write(wire).await?;
+    let level = wire.ask("WAIT", &[replicas.to_string().as_bytes(), REPLICA_WAIT_MS]).await?;
+    Ok(level.frame().int().is_none_or(|level| level.unsigned_abs() >= replicas))
 }
 
 /// Runs `work` for all the nodes at once, and again for one that cannot be reached, until it has failed for as long as

@@ -94,6 +94,11 @@ impl<'a> Copier<'a> {
         self.sweep.is_done()
     }
 
+    /// The links that only carry copies. Between calls none has a reply outstanding.
+    pub fn wires(&mut self) -> impl Iterator<Item = &mut Wire> {
+        self.outlets.iter_mut().map(|outlet| &mut outlet.wire).chain([&mut self.source])
+    }
+
     /// Goes on with the first pass for about `slice`, or until about `quota` keys are copied.
     pub async fn scan(&mut self, slice: Duration, quota: usize) -> Result<Work, Fault> {
         let started = Instant::now();

@@ -43,7 +43,8 @@ pub struct Options {
 /// Why a request was turned down. Nothing has changed.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("there is no node named {0}; PROXY NODES lists them")]
+    /// An address may have been typed in the name's place, password and all.
+    #[error("there is no node named {}; PROXY NODES lists them", if .0.contains('@') { "by that URL" } else { .0 })]
     UnknownNode(String),
     #[error("there is no group named {0}")]
     UnknownGroup(String),

@@ -49,6 +49,11 @@ impl Resizer {
         let mut tasks = JoinSet::new();
         let shared = context.clone();
         tasks.spawn(async move { _ = tokio::join!(shared.state.follow(), membership::run(&shared)) });
+        // A process that waits for a state file's lock is no member, and only its links tell of it. They exist by now,
+        // so a later hold sees them, and an earlier one shows here.
+        if let Err(error) = context.state.refresh().await {
+            tracing::debug!("cannot read the state again: {error}");
+        }
         let mut follower = Follower::new(context.clone(), topology);
         follower.catch_up().await;
         tasks.spawn(follower.run());

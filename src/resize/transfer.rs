@@ -19,6 +19,9 @@ use crate::topology::{Node, State};
 /// How long the first pass runs between looks at the nodes' health, the backlog and the settings.
 const SLICE: Duration = Duration::from_millis(50);
 
+/// Well under a second, the shortest `timeout` after which a node hangs up on a quiet link.
+const KEEP_ALIVE: Duration = Duration::from_millis(300);
+
 /// Where the data path keeps a value that is on its way from this node to another.
 const JOURNAL_KEY: &[u8] = b"__ringway:journal";
 
@@ -36,6 +39,7 @@ pub struct Transfer<'a> {
     copiers: Vec<Copier<'a>>,
     /// What the nodes that join were last given.
     libraries: Option<Libraries>,
+    pinged: Instant,
 }
 
 /// A node, and what it had been through before anything was copied.
@@ -55,7 +59,7 @@ impl<'a> Transfer<'a> {
         try_join_all(targets.iter_mut().filter(|_| purge).map(|it| aftermath::purge(&mut it.wire, plan))).await?;
         let copiers = plan.sources.iter().filter(|_| plan.copy).map(|source| Copier::start(dial, plan, source));
         let copiers = try_join_all(copiers).await?;
-        let mut transfer = Self { plan, dial, sources, targets, copiers, libraries: None };
+        let mut transfer = Self { plan, dial, sources, targets, copiers, libraries: None, pinged: Instant::now() };
         transfer.share_libraries().await?;
         Ok(transfer)
     }
@@ -88,12 +92,25 @@ impl<'a> Transfer<'a> {
 
     /// Learns which keys have changed, and fails if anything has happened to a node that spoils the copy.
     pub async fn poll(&mut self) -> Result<(), Fault> {
+        self.keep_alive().await?;
         let plan = self.plan;
         tokio::try_join!(
             try_join_all(self.copiers.iter_mut().map(|copier| copier.tracker.poll(plan))),
             try_join_all(self.targets.iter_mut().filter(|_| plan.copy).map(Party::kept_all)),
         )?;
         Ok(())
+    }
+
+    /// The name of a target whose replicas lack some of the copies. A failover there would lose keys that the source's
+    /// replicas have long had.
+    pub async fn unreplicated(&mut self) -> Result<Option<String>, Fault> {
+        let (plan, marker) = (self.plan, &Marker::new(self.plan.from.layout(), None));
+        let lagging = self.targets.iter_mut().filter(|_| plan.copy).map(|Party { wire, .. }| async move {
+            let replicas = Vitals::read(wire).await?.replicas;
+            let level = aftermath::await_replicas(wire, marker, replicas).await?;
+            Ok::<_, Fault>((!level).then(|| wire.name().to_owned()))
+        });
+        Ok(try_join_all(lagging).await?.into_iter().flatten().next())
     }
 
     /// With every proxy holding: shuts out those that have no lease, and copies the last changes.
@@ -127,6 +144,17 @@ impl<'a> Transfer<'a> {
         try_join_all(self.sources.iter().chain(&self.targets).filter(|_| plan.copy).map(|it| it.is_current(dial)))
             .await
             .map(drop)
+    }
+
+    /// Some links have nothing to do until the hold, where finding one closed would spoil the whole copy.
+    async fn keep_alive(&mut self) -> Result<(), Fault> {
+        if self.pinged.elapsed() > KEEP_ALIVE {
+            self.pinged = Instant::now();
+            let mut wires = Vec::from_iter(self.sources.iter_mut().chain(&mut self.targets).map(|it| &mut it.wire));
+            self.copiers.iter_mut().for_each(|copier| wires.extend(copier.wires()));
+            try_join_all(wires.into_iter().map(|wire| wire.call("PING", &[]))).await?;
+        }
+        Ok(())
     }
 
     fn backlog(&self) -> usize {

@@ -100,7 +100,12 @@ impl Store for FileStore {
     }
 
     fn read(&self) -> Pending<'_, Snapshot> {
-        Box::pin(async { Ok(self.0.snapshot.borrow().clone()) })
+        Box::pin(async {
+            if self.0.has_predecessor() {
+                self.off_thread(|files| files.succeed().map_err(|error| unavailable(&files.path, error))).await?;
+            }
+            Ok(self.0.snapshot.borrow().clone())
+        })
     }
 
     fn changed(&self, seen: Revision) -> Pending<'_, Snapshot> {
@@ -111,12 +116,9 @@ impl Store for FileStore {
                 if snapshot.revision > seen {
                     return Ok(snapshot);
                 }
-                let waiting = snapshot.members.first().is_some_and(|member| member.lease == PREDECESSOR);
                 tokio::select! {
                     _ = snapshots.changed() => {}
-                    () = tokio::time::sleep(SUCCESSION_POLL), if waiting => {
-                        self.off_thread(|files| files.succeed().map_err(|error| unavailable(&files.path, error))).await?;
-                    }
+                    () = tokio::time::sleep(SUCCESSION_POLL), if self.0.has_predecessor() => drop(self.read().await?),
                 }
             }
         })
@@ -173,6 +175,10 @@ impl Files {
             Document::Record => self.path.clone(),
             Document::Clamps => self.path.with_added_extension("clamps"),
         }
+    }
+
+    fn has_predecessor(&self) -> bool {
+        self.snapshot.borrow().members.first().is_some_and(|member| member.lease == PREDECESSOR)
     }
 
     fn edit(&self, edit: impl FnOnce(&mut Snapshot)) {

@@ -99,10 +99,12 @@ async fn a_successor_is_elected_once_the_lock_is_free_and_sees_the_last_write() 
     successor.store().announce(7, Vec::new()).await.unwrap();
     assert_ne!(successor.refresh().await.unwrap().elected(), Some(7));
     owner.update(None, stepped).await.unwrap();
+    assert_eq!(successor.refresh().await.unwrap().record.step, 2);
+    owner.update(None, stepped).await.unwrap();
     drop(owner);
     tokio::select! {
         () = successor.follow() => unreachable!(),
-        view = successor.until(|view| view.elected() == Some(7)) => assert_eq!(view.record.step, 2),
+        view = successor.until(|view| view.elected() == Some(7)) => assert_eq!(view.record.step, 3),
     }
     assert!(matches!(load(&path, Access::Own).await, Err(StoreError::Locked(_))));
 }

@@ -154,6 +154,10 @@ impl Coordinator<'_> {
     /// delays the hold until its lease lapses, and does not make the others hold in vain.
     async fn converge(&self, transfer: &mut Transfer<'_>, pacer: &mut Pacer) -> Result<(), Fault> {
         let state = &self.context.state;
+        while let Some(node) = transfer.unreplicated().await? {
+            self.retrying(format!("waiting for the replicas of node {node} to catch up"));
+            self.idle(transfer).await?;
+        }
         self.rounds(transfer, pacer).await?;
         let called = Instant::now();
         if state.view().peers.len() > 1 {

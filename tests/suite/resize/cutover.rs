@@ -179,17 +179,28 @@ fn a_node_does_not_leave_while_its_journal_has_a_value_to_deliver() {
 }
 
 #[test]
-fn the_targets_replica_is_waited_for_before_the_originals_go() {
+fn the_hold_waits_until_the_targets_replica_has_the_copies() {
     let (rig, replica) = (Rig::start(1).fill(100), Redis::start());
     let relay = Relay::to(&rig.spare().address());
     let mut mirror = replica.client();
     mirror.ok(format!("REPLICAOF {}", relay.address().replace(':', " ")));
     eventually("the replica is level", || mirror.info("master_link_status").as_deref() == Some("up"));
-    relay.delay(MOMENT);
-    rig.grow_until("cleaned");
-    assert_eq!(rig.spare().calls("wait"), 1);
-    eventually("the replica has the copies", || replica.keys(3) == rig.spare().keys(3));
-    rig.complete("cleaned");
+    relay.stall();
+    rig.points.arm("caught-up");
+    rig.client().ok(rig.add());
+    assert!(error(&mut rig.client()).contains("the replicas of node n1"));
+    relay.resume();
+    rig.points.wait("caught-up");
+    assert_eq!(replica.keys(3), rig.spare().keys(3));
+    rig.complete("caught-up");
+}
+
+#[test]
+fn a_copy_may_last_longer_than_the_nodes_keep_a_quiet_link() {
+    let impatient = || Redis::with(&["--timeout", "1"]);
+    let rig = Rig::over(vec![impatient()], impatient(), "resize: {hold_budget: 60s, copy_rate: 60}").fill(200);
+    assert_eq!(*rig.grow().field("restarts"), 0);
+    rig.assert_intact();
 }
 
 #[test]
