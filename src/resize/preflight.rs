@@ -206,6 +206,8 @@ impl Party {
         }
         self.wire.call("SCAN 0 COUNT 1", &[]).await?;
         fencing::rehearse(&mut self.wire).await?;
+        // The data path needs it to recall blocked commands for the hold.
+        self.wire.call("CLIENT UNBLOCK", &[i64::MAX.to_string().as_bytes()]).await?;
         tracker::listen(dial, self.wire.node()).await.map(drop)
     }
 

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::Coordinator;
 use crate::resize::aftermath::{self, RETRY_PAUSE};
 use crate::resize::copier::Work;
+use crate::resize::follower::VERDICT_GRACE;
 use crate::resize::pacer::{self, Pacer};
 use crate::resize::plan::Fate;
 use crate::resize::transfer::Transfer;
@@ -217,7 +218,9 @@ impl Coordinator<'_> {
         transfer.seal(&witness).await?;
         failpoint::reach("sealed").await;
         self.progress.lock().hold_us = started.elapsed().as_micros() as u64;
-        let committed = self.store(|record| transitions::commit(record, hold, &witness)).await;
+        // After a long wait for the store the targets may have lost anything, and a cancel costs nothing.
+        let is_fresh = || started.elapsed() < budget + VERDICT_GRACE;
+        let committed = self.store(|record| transitions::commit(record, hold, &witness).filter(|_| is_fresh())).await;
         // If the commit was stored but its answer lost, this task is dropped for the next phase all the same.
         Ok(if committed.is_some() { None } else { over_budget(blame(&work)) })
     }

@@ -15,7 +15,7 @@ use crate::topology::{Layout, Phase, Record, Topology};
 
 /// How long past its budget a hold lasts while the store is asked how it ended. A store that works answers in time,
 /// so clients see errors only when it does not.
-const VERDICT_GRACE: Duration = Duration::from_secs(1);
+pub const VERDICT_GRACE: Duration = Duration::from_secs(1);
 
 const CANCEL_RETRY: Duration = Duration::from_millis(100);
 

@@ -101,6 +101,20 @@ fn while_the_outcome_of_a_hold_is_unknown_moving_keys_fail_fast_and_the_rest_are
 }
 
 #[test]
+fn a_commit_that_had_to_wait_long_for_the_store_is_not_made() {
+    let mut rig = Rig::with(1, "resize: {hold_budget: 1s}").fill(50);
+    rig.grow_until("sealed");
+    let obstacle = rig.proxy.state_path().with_added_extension("new");
+    fs::create_dir(&obstacle).unwrap();
+    rig.points.clear("sealed");
+    rig.client().fails(["GET", &moving_key("k")], "NODEDOWN");
+    rig.nodes[1].restart();
+    fs::remove_dir(obstacle).unwrap();
+    assert_eq!(*settle(&mut rig.client()).field("restarts"), 1);
+    rig.assert_intact();
+}
+
+#[test]
 fn a_transaction_whose_watched_key_moved_fails_as_on_a_conflict() {
     let rig = Rig::start(1);
     let mut watchers = [moving_key("k"), staying_key("k")].map(|key| {

@@ -142,6 +142,10 @@ fn a_node_that_forbids_a_command_of_the_copy_is_refused_by_that_command() {
         assert_refused(&rig, &format!("{} FORCE", rig.add()), &format!("node n{node} forbids {command}"));
         rig.nodes[node].client().ok(format!("ACL SETUSER default +{rule}"));
     }
+    if at_least(7, 0) {
+        rig.nodes[0].client().ok("ACL SETUSER default -client|unblock");
+        assert_refused(&rig, &rig.add(), "node n0 forbids CLIENT UNBLOCK");
+    }
     let renamed = with_spare(&["--rename-command", "RESTORE", ""]);
     assert_refused(&renamed, &renamed.add(), "forbids RESTORE");
 }
