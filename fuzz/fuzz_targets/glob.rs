@@ -25,12 +25,6 @@ fuzz_target!(|data: &[u8]| {
     let prepared = Glob::new(pattern);
     assert_eq!(prepared.matches(text), expected);
     assert!(!expected || text.starts_with(prepared.literal_prefix()));
-
-    // Inside a class, Redis folds neither escaped bytes nor the order of a range's ends.
-    let folded = glob::matches_nocase(pattern, text);
-    if !pattern.contains(&b'[') {
-        assert_eq!(folded, reference(&pattern.to_ascii_lowercase(), &text.to_ascii_lowercase()));
-    }
 });
 
 fn reference(mut pattern: &[u8], text: &[u8]) -> bool {

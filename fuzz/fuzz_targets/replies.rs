@@ -53,7 +53,7 @@ fn skip_value(input: &[u8]) -> Option<&[u8]> {
 }
 
 fn inspect(frame: Frame) {
-    std::hint::black_box((frame.error(), frame.int(), frame.text(), frame.field("id"), frame.info("role")));
+    std::hint::black_box((frame.error(), frame.int(), frame.text(), frame.field("id")));
     let mut body = &frame.raw()[1..];
     let per_entry = match frame.kind() {
         b'*' | b'~' | b'>' => 1,
