@@ -19,9 +19,11 @@ impl Secret {
         &self.0
     }
 
-    /// Whether `attempt` is this secret, in a time that does not depend on how much of it is right.
+    /// Whether `attempt` is this secret, in a time that depends on the attempt's length alone.
     pub fn matches(&self, attempt: &[u8]) -> bool {
-        self.0.as_bytes().ct_eq(attempt).into()
+        // Comparing the slices would return early if their lengths differ, and so give the secret's away.
+        let pairs = attempt.iter().zip(self.0.as_bytes().iter().cycle());
+        pairs.fold(self.0.len().ct_eq(&attempt.len()), |same, (given, right)| same & given.ct_eq(right)).into()
     }
 }
 

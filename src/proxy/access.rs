@@ -1,5 +1,6 @@
 //! Users: who a client is, and what it may do.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use super::action::Outcome;
@@ -36,6 +37,19 @@ impl Account {
     pub fn reaches(&self, key: &[u8]) -> bool {
         !self.is_confined() || (!key.starts_with(super::OWN_PREFIX) && self.keys.iter().any(|glob| glob.matches(key)))
     }
+
+    /// Whether it may lack a right that `old` had.
+    fn is_narrower_than(&self, old: &Self) -> bool {
+        (old.admin && !self.admin)
+            || (self.read_only && !old.read_only)
+            || (self.is_confined() && !old.keys.iter().all(|glob| self.keys.contains(glob)))
+            || (self.is_confined() && !old.is_confined())
+    }
+
+    /// Protected mode keeps a user with no password for the clients on this machine.
+    fn is_closed_to(&self, session: &Session) -> bool {
+        self.password.is_none() && session.worker.settings().config.protected_mode && is_remote(&session.peer)
+    }
 }
 
 pub struct Accounts(Vec<Rc<Account>>);
@@ -65,8 +79,13 @@ impl Accounts {
     }
 }
 
+/// A client on a Unix socket has a path in place of an IP address.
+fn is_remote(peer: &str) -> bool {
+    peer.parse().is_ok_and(|peer: SocketAddr| !peer.ip().to_canonical().is_loopback())
+}
+
 pub fn authenticate(session: &Session, name: &[u8], password: &[u8]) -> Outcome<()> {
-    let account = session.worker.settings().accounts.named(name);
+    let account = session.worker.settings().accounts.named(name).filter(|account| !account.is_closed_to(session));
     let Some(account) =
         account.filter(|account| account.password.as_ref().is_none_or(|secret| secret.matches(password)))
     else {
@@ -79,44 +98,55 @@ pub fn authenticate(session: &Session, name: &[u8], password: &[u8]) -> Outcome<
 }
 
 pub fn check(call: Call) -> Outcome<()> {
-    let flags = call.spec.flags;
-    if flags.has(Flags::NO_AUTH) {
+    if call.spec.flags.has(Flags::NO_AUTH) {
         return Ok(());
     }
     let account = call.session.account().ok_or_else(|| Value::error("NOAUTH Authentication required."))?;
+    // EXEC is judged by its queue, since a reload may have come after the commands did.
+    let mut refusal = None;
+    call.any_command(|call| {
+        refusal = objection(&account, call);
+        refusal.is_some()
+    });
+    refusal.map_or(Ok(()), Err)
+}
+
+fn objection(account: &Account, call: Call) -> Option<Value> {
+    let flags = call.spec.flags;
     let why = if flags.has(Flags::ADMIN) && !account.admin {
         "it takes a user with `admin: true`"
     } else if flags.has(Flags::WRITE) && account.read_only {
         "the user is read-only"
     } else if flags.has(Flags::DENY_CONFINED) && account.is_confined() {
         "the user is confined to some keys, and it can reach others"
-    } else if call.keys().all(|key| account.reaches(key)) {
-        return Ok(());
+    } else if !account.is_confined() || call.keys().all(|key| account.reaches(key)) {
+        return None;
     } else {
-        return Err(Value::error("NOPERM No permissions to access a key"));
+        return Some(Value::error("NOPERM No permissions to access a key"));
     };
     let (user, command) = (&account.name, call.spec.name);
-    Err(Value::error(format!("NOPERM User {user} has no permissions to run the '{command}' command: {why}")))
+    Some(Value::error(format!("NOPERM User {user} has no permissions to run the '{command}' command: {why}")))
 }
 
 /// After a reload, a client has its user's new rights, or loses its connection if the user is gone.
 pub fn review(session: &Session) {
     let accounts = &session.worker.settings().accounts;
-    let Some(old) = session.account() else { return };
-    match accounts.named(old.name.as_bytes()) {
-        Some(new) => {
-            let lost_sight = (old.admin && !new.admin) || new.is_confined();
-            if lost_sight && session.state.watches_others() {
-                session.end(Ending::Now);
-            }
-            // A client that never gave a password has not earned a user who now has one.
-            let earned = old.password.is_some() || new.password.is_none();
-            session.account.replace(earned.then_some(new));
-            if !earned && !session.state.is_plain() {
-                session.end(Ending::Now);
-            }
-            session.reconsider();
-        }
-        None => session.end(Ending::AfterReplies),
+    // RESET would make it the default user.
+    if accounts.anonymous().is_some_and(|anonymous| anonymous.is_closed_to(session)) {
+        session.end(Ending::AfterReplies);
     }
+    let Some(old) = session.account() else { return };
+    let new = accounts.named(old.name.as_bytes()).filter(|new| !new.is_closed_to(session));
+    if new.is_none() {
+        session.end(Ending::AfterReplies);
+    }
+    // A client that never gave a password has not earned a user who now has one.
+    let new = new.filter(|new| old.password.is_some() || new.password.is_none());
+    // What these clients wait for was allowed by the old rights, and is not checked again.
+    let waits = session.state.watches_others() || session.state.is_blocked();
+    if waits && new.as_ref().is_none_or(|new| new.is_narrower_than(&old)) {
+        session.end(Ending::Now);
+    }
+    session.account.replace(new);
+    session.reconsider();
 }
