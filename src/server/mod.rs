@@ -1,6 +1,7 @@
 //! Putting a proxy together, and taking it apart.
 
 mod accept;
+mod files;
 
 use std::io;
 use std::net::SocketAddr;
@@ -47,7 +48,8 @@ pub struct Server {
 impl Server {
     /// Loads the stored topology, checks the nodes, and starts to serve.
     pub async fn start(config: Config, reloader: Option<Reloader>) -> Result<Self, StartError> {
-        let config = Arc::new(config);
+        let config = Arc::new(files::fit_clients(config));
+        let reloader = reloader.map(|load| Box::new(move || load().map(files::fit_clients)) as Reloader);
         let tls = config.tls.as_ref().map(ServerTls::load).transpose().map_err(failed)?;
         let cannot_listen = |address: &dyn std::fmt::Display, key: &str, error: io::Error| {
             failed(format!("cannot listen on {address}: {error}; choose another address with --{key} or `{key}`"))
@@ -141,7 +143,7 @@ pub async fn check(config: &Config) -> Result<Vec<String>, StartError> {
     let checkup = resize::check(startup(config, Access::Inspect).await?).await.map_err(failed)?;
     let nodes = checkup.topology.nodes().iter().zip(&checkup.nodes);
     let lines =
-        nodes.map(|(node, (Ok(finding) | Err(finding)))| format!("node {} at {}: {finding}", node.name, node.address));
+        nodes.map(|(node, Ok(finding) | Err(finding))| format!("node {} at {}: {finding}", node.name, node.address));
     let lines: Vec<_> = lines.chain(checkup.warnings.iter().map(|warning| format!("warning: {warning}"))).collect();
     match checkup.nodes.iter().filter(|node| node.is_err()).count() {
         0 => Ok(lines),
