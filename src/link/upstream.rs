@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
@@ -25,7 +25,8 @@ pub struct Connector {
 #[derive(Default)]
 struct Identity {
     name: String,
-    valid_until: Option<Instant>,
+    /// By both clocks, since the steady one stops while the machine is suspended.
+    valid_until: Option<(Instant, SystemTime)>,
 }
 
 impl Connector {
@@ -35,6 +36,8 @@ impl Connector {
 
     /// Names new connections. After `valid_until`, no new link is used.
     pub fn set_identity(&self, name: String, valid_until: Option<Instant>) {
+        let by_both = |until: Instant| (until, SystemTime::now() + until.saturating_duration_since(Instant::now()));
+        let valid_until = valid_until.map(by_both);
         self.identity.store(Arc::new(Identity { name, valid_until }));
     }
 
@@ -44,7 +47,8 @@ impl Connector {
 
     fn vouches_for(&self, name: &str) -> bool {
         let identity = self.identity.load();
-        identity.name == name && identity.valid_until.is_none_or(|until| Instant::now() < until)
+        let is_ahead = |(steady, wall)| Instant::now() < steady && SystemTime::now() < wall;
+        identity.name == name && identity.valid_until.is_none_or(is_ahead)
     }
 }
 

@@ -1,6 +1,7 @@
 //! One member of etcd: HTTP connections to it, and the token that it gave this process.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -47,6 +48,7 @@ pub struct Gateway {
     runtime: Handle,
     idle: Mutex<Vec<Connection>>,
     token: Mutex<Option<Secret>>,
+    has_answered: AtomicBool,
 }
 
 /// The messages of a streaming method. Dropping it ends the stream.
@@ -58,7 +60,14 @@ pub struct Messages {
 
 impl Gateway {
     pub fn new(endpoint: Endpoint, dialer: Dialer) -> Self {
-        Self { endpoint, dialer, runtime: Handle::current(), idle: Mutex::default(), token: Mutex::default() }
+        Self {
+            endpoint,
+            dialer,
+            runtime: Handle::current(),
+            idle: Mutex::default(),
+            token: Mutex::default(),
+            has_answered: AtomicBool::new(false),
+        }
     }
 
     /// Logs in only when etcd asks for it, which covers a token that expired and authentication being turned on or off.
@@ -131,8 +140,18 @@ impl Gateway {
         }
         let request = head.body(request.to_string().into()).map_err(|error| Failure::Refused(error.to_string()))?;
         let mut connection = self.connection().await?;
-        let response = connection.send_request(request).await.map_err(unsettled)?;
+        let response = connection.send_request(request).await.map_err(|error| self.hung_up(&error))?;
+        self.has_answered.store(true, Relaxed);
         Ok((connection, response))
+    }
+
+    /// etcd hangs up without a word on a client that speaks no TLS, or that has no certificate it trusts.
+    fn hung_up(&self, error: &hyper::Error) -> Failure {
+        match self.endpoint.tls {
+            _ if self.has_answered.load(Relaxed) => unsettled(error),
+            true => unsettled("it hung up; if it wants a client certificate, set etcd.tls.cert and etcd.tls.key"),
+            false => unsettled("it hung up; if it speaks TLS, set etcd.tls"),
+        }
     }
 
     async fn connection(&self) -> Result<Connection, Failure> {

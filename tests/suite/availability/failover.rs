@@ -3,7 +3,7 @@
 use super::shard::{Shard, wait_until_served_by};
 use crate::resize::history::History;
 use crate::resize::rig::{Failpoints, UNHURRIED, change, settle};
-use crate::support::{Client, Proxy, Redis, eventually};
+use crate::support::{Client, Proxy, Redis, Relay, eventually};
 
 fn proxy_over(shard: &Shard, yaml: &str) -> Proxy {
     Proxy::over([shard.url()]).yaml(yaml).start()
@@ -215,4 +215,27 @@ fn a_target_whose_old_primary_stays_up_is_filled_again() {
 #[test]
 fn a_target_that_dies_after_the_cut_over_loses_nothing_that_its_replica_had() {
     fails_over_during_a_change(false, "released", true);
+}
+
+#[test]
+fn a_change_waits_for_the_replica_of_its_target() {
+    let (source, target) = (Redis::start(), Redis::start());
+    let replication = Relay::to(&target.address());
+    let replica = Redis::start();
+    replica.client().ok(format!("REPLICAOF {}", replication.address().replace(':', " ")));
+    eventually("the replica is in step", || target.client().info("slave0").is_some_and(|it| it.contains("online")));
+    let proxy = Proxy::over([source.address()]).yaml(UNHURRIED).start();
+    let mut client = proxy.client();
+    client.pipeline((0..100).map(|number| format!("SET key:{number} value")));
+
+    replication.stall();
+    client.ok(format!("PROXY ADD {} NAME n1", target.address()));
+    eventually("the status says what the change waits for", || {
+        let status = client.call("PROXY STATUS");
+        assert_eq!(status.field("epoch").int(), 1);
+        !status.field("error").is_null() && status.field("error").text().contains("replicas")
+    });
+    replication.resume();
+    assert_eq!(*settle(&mut client).field("outcome"), "committed");
+    assert_eq!(replica.keys(0).len() + source.keys(0).len(), 100);
 }

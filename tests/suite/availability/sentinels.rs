@@ -52,6 +52,21 @@ fn new_links_are_opened_while_every_sentinel_is_down() {
 }
 
 #[test]
+fn a_blocked_pop_whose_reply_is_lost_without_a_failover_is_not_sent_again() {
+    let primary = Redis::start();
+    let relay = Relay::to(&primary.address());
+    let config = format!("sentinel monitor shard {} 1", relay.address().replace(':', " "));
+    let sentinels = [Redis::sentinel(&config)];
+    let proxy = proxy_behind(&sentinels);
+    let mut client = proxy.client();
+    client.send("BLPOP jobs 0");
+    eventually("the client is blocked", || primary.client().counter("blocked_clients") == 1);
+    relay.on_reply("the-first-job", Action::Cut);
+    primary.client().call("RPUSH jobs the-first-job the-second-job");
+    assert!(client.read().is_error("UNCERTAIN"));
+}
+
+#[test]
 fn a_node_is_down_until_a_sentinel_knows_it() {
     let (primary, sentinels) = (Redis::start(), [Redis::sentinel("")]);
     let proxy = proxy_behind(&sentinels);

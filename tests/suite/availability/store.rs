@@ -184,5 +184,6 @@ fn etcd_and_the_proxy_verify_each_other_over_tls() {
     assert_shared(&a, &b, "a:*");
     assert_eq!(b.client().call("PROXY UNCLAMP a:*").int(), 1);
     eventually("the rule is gone", || !has_clamp(&a, "a:*"));
-    assert!(setup(&format!("cert: {cert}, key: {key}")).refusal().contains("certificate"));
+    assert!(setup(&format!("cert: {cert}, key: {key}")).refusal().contains("invalid peer certificate"));
+    assert!(setup(&format!("ca: {ca}")).refusal().contains("etcd.tls.cert"));
 }
