@@ -49,7 +49,7 @@ pub enum By {
     /// Commands a second
     #[default]
     Rate,
-    /// Bytes a second
+    /// Bytes of replies a second
     Bytes,
     /// A count that fades slowly, and so remembers keys that have cooled
     LongTerm,

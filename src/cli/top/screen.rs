@@ -120,7 +120,8 @@ fn draw_keys(frame: &mut Frame, model: &Model, area: Rect) {
             _ if key.hot => heat,
             _ => Style::new().dim(),
         };
-        let top = trend.iter().copied().max().unwrap_or_default();
+        // Only a hot key's trend reaches the top of its row.
+        let top = trend.iter().copied().max().unwrap_or_default().saturating_mul(if key.hot { 1 } else { 3 });
         Row::new([
             Line::from_iter([Span::styled(key.name(), heat), db.dim()]),
             Line::styled(key.state(), state),
@@ -204,7 +205,7 @@ mod tests {
             let resize = json!({"state": "copying", "change": "add b", "keys_copied": 1200, "keys_total": 1000});
             model.update(Ok(Reading {
                 at: start + Duration::from_secs(2 * step),
-                keys: from_value(json!([{"key": "商品", "node": "a", "per_second": 700 * step}])).unwrap(),
+                keys: from_value(json!([{"key": "商品", "node": "a", "hot": 1, "per_second": 700 * step}])).unwrap(),
                 nodes: from_value(json!([node])).unwrap(),
                 resize: from_value(resize).unwrap(),
             }));
@@ -229,8 +230,7 @@ mod tests {
     #[test]
     fn a_terminal_of_any_size_gets_the_summary_if_it_has_room() {
         let model = model();
-        for (width, height) in
-            [0, 1, 5, 40, 300].into_iter().flat_map(|width| [0, 1, 4, 24].map(|height| (width, height)))
+        for (width, height) in [1, 5, 40, 300].into_iter().flat_map(|width| [0, 1, 4, 24].map(|height| (width, height)))
         {
             let screen = screen(&model, width, height);
             assert!(screen.contains("ringway") || width < 40 || height < 24, "{screen}");

@@ -8,13 +8,15 @@ import { bytes, count, percent } from "./format.js";
 const HEADROOM = 1.8;
 
 /** @param {import("./api.js").Overview} overview */
-export function showKeys({ keys, tracking, traffic }) {
+export function showKeys({ keys, nodes, tracking, traffic }) {
   const empty = byId("no-keys");
   byId("key-table").hidden = keys.length === 0;
   empty.hidden = keys.length > 0;
   part(empty, "idle").hidden = !tracking.on;
   part(empty, "off").hidden = tracking.on;
   write(byId("window"), `over ${tracking.window_s} s · hot from ${count(tracking.threshold)}/s`);
+  const longest = Math.max(4, ...nodes.map((node) => node.name.length));
+  byId("key-table").style.setProperty("--longest-name", String(Math.min(longest, 22)));
   write(byId("span"), `Last ${seconds(traffic.requests)} s`);
   repeat(byId("keys"), "key", keys, (key) => key.id, showKey);
 }

@@ -7,12 +7,14 @@ import { count, latency, percent } from "./format.js";
 /** A node stands out once it takes this many times its share, of enough requests for that not to be chance. */
 const OVERLOAD = 1.5;
 const ENOUGH_REQUESTS = 200;
+/** Keeps the pings on an idle link from looking like traffic. */
+const LEAST_SCALE = 30;
 
 /** @param {import("./api.js").Overview} overview */
 export function showNodes({ nodes }) {
   const total = nodes.reduce((sum, node) => sum + (node.traffic.requests.at(-1) ?? 0), 0);
   // One scale for all, so that the busiest node looks it.
-  const top = Math.max(1, ...nodes.map((node) => peak(node.traffic.requests)));
+  const top = Math.max(LEAST_SCALE, ...nodes.map((node) => peak(node.traffic.requests)));
 
   /** @param {HTMLElement} item @param {import("./api.js").RedisNode} node */
   const show = (item, { name, address, server, weight, share, up, error, traffic }) => {

@@ -3,6 +3,10 @@
 mod cli;
 mod config;
 mod import;
+mod metrics;
+mod packaging;
+mod top;
+mod web;
 
 use std::fs;
 
