@@ -168,7 +168,7 @@ mod tests {
             ([], _) | (_, []) => pattern.is_empty() && text.is_empty(),
             ([b'?', rest @ ..], [_, text @ ..]) => by_exhaustive_search(rest, text),
             ([b'[', class @ ..], [byte, text @ ..]) => {
-                match_class(class, *byte, |byte| byte).is_some_and(|rest| by_exhaustive_search(rest, text))
+                match_class(class, *byte).is_some_and(|rest| by_exhaustive_search(rest, text))
             }
             ([b'\\', literal, rest @ ..] | [literal, rest @ ..], [byte, text @ ..]) => {
                 literal == byte && by_exhaustive_search(rest, text)

@@ -18,6 +18,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `buffer`, `glob`, `net` | pooled byte queues; Redis's patterns; addresses, sockets and TLS |
+//! | `own_keys` | the names of the keys that the proxy keeps for itself |
 //! | `resp` | finds where requests and replies end, and writes small replies |
 //! | `command` | the command table: arity, keys, flags, and how each command is served |
 //! | `link` | connections to nodes, and their health |
@@ -42,6 +43,7 @@ mod glob;
 mod hot;
 mod link;
 mod net;
+mod own_keys;
 mod proxy;
 mod recipes;
 mod resize;

@@ -11,6 +11,7 @@ use crate::command::Flags;
 use crate::config::User;
 use crate::glob::Glob;
 use crate::net::Secret;
+use crate::own_keys;
 use crate::resp::Value;
 
 pub const DEFAULT_USER: &str = "default";
@@ -35,7 +36,7 @@ impl Account {
     }
 
     pub fn reaches(&self, key: &[u8]) -> bool {
-        !self.is_confined() || (!key.starts_with(super::OWN_PREFIX) && self.keys.iter().any(|glob| glob.matches(key)))
+        !self.is_confined() || (!own_keys::contains(key) && self.keys.iter().any(|glob| glob.matches(key)))
     }
 
     /// Whether it may lack a right that `old` had.

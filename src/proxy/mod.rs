@@ -34,6 +34,3 @@ mod worker;
 
 pub use handle::{Admin, AdminCall, Proxy};
 pub use stats::{Event, Stats, Tally};
-
-/// How the keys that the proxy keeps for itself start. Each belongs to its node, whatever the ring says.
-const OWN_PREFIX: &[u8] = b"__ringway:";

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::Call;
 use super::arguments::{LONGEST_MS, number, syntax_error};
 use super::script::{ACQUIRE, EXTEND, RELEASE};
-use super::{Call, FENCE_KEY};
+use crate::own_keys;
 use crate::resp::Request;
 
 pub fn acquire(request: Request<'_>) -> Result<Call, String> {
@@ -27,7 +28,7 @@ pub fn acquire(request: Request<'_>) -> Result<Call, String> {
     };
 
     let key = request.arg(1);
-    let mut call = Call::new(&ACQUIRE, &[key, FENCE_KEY.as_bytes()], &[token, request.arg(2)]);
+    let mut call = Call::new(&ACQUIRE, &[key, own_keys::FENCE.as_bytes()], &[token, request.arg(2)]);
     call.wait = wait.filter(|&ms| ms > 0).map(Duration::from_millis);
     call.undo = Some(Box::new(Call::new(&RELEASE, &[key], &[token])));
     Ok(call)

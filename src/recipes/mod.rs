@@ -18,9 +18,6 @@ pub use outcome::{Outcome, outcome};
 use crate::command::Recipe;
 use crate::resp::Request;
 
-/// Holds the last fence that a node gave out, in decimal. It is in database 0, whichever database a lock is in.
-pub const FENCE_KEY: &str = "__ringway:fence";
-
 /// The script call that serves `request`, or the text of the error that it gets instead.
 pub fn prepare(recipe: Recipe, request: Request<'_>) -> Result<Call, String> {
     match recipe {

@@ -6,11 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::vitals::History;
 use super::wire::{Fault, Wire};
+use crate::own_keys;
 use crate::ring;
 use crate::topology::Layout;
-
-/// In database 0.
-pub const KEY: &str = "__ringway:topology";
 
 /// It has all that an operator needs to write the topology down again, except addresses, which may hold passwords.
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,18 +37,18 @@ impl Marker {
 
     pub async fn read(wire: &mut Wire) -> Result<Option<Self>, Fault> {
         wire.select(0).await?;
-        let reply = wire.call("GET", &[KEY.as_bytes()]).await?;
+        let reply = wire.call("GET", &[own_keys::TOPOLOGY.as_bytes()]).await?;
         Ok(reply.frame().bytes().and_then(|text| serde_json::from_slice(text).ok()))
     }
 
     pub async fn write(&self, wire: &mut Wire) -> Result<(), Fault> {
         let text = serde_json::to_vec(self).expect("a marker's maps are keyed by strings");
         wire.select(0).await?;
-        wire.call("SET", &[KEY.as_bytes(), &text]).await.map(drop)
+        wire.call("SET", &[own_keys::TOPOLOGY.as_bytes(), &text]).await.map(drop)
     }
 
     pub async fn erase(wire: &mut Wire) -> Result<(), Fault> {
         wire.select(0).await?;
-        wire.call("UNLINK", &[KEY.as_bytes()]).await.map(drop)
+        wire.call("UNLINK", &[own_keys::TOPOLOGY.as_bytes()]).await.map(drop)
     }
 }

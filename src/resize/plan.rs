@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Options;
+use crate::own_keys;
 use crate::ring::{self, Hash};
 use crate::topology::{Change, Node, Topology};
-
-/// Keys of the proxy's own. They belong to their node, and are neither copied nor cleaned.
-pub const OWN_PREFIX: &[u8] = b"__ringway:";
 
 pub struct Plan {
     pub from: Topology,
@@ -44,7 +42,7 @@ impl Plan {
     }
 
     pub fn fate(&self, node: &str, db: u32, key: &[u8]) -> Fate<'_> {
-        if key.starts_with(OWN_PREFIX) {
+        if own_keys::contains(key) {
             return Fate::Stays;
         }
         let next = &self.to.owner(db, key).name;

@@ -10,12 +10,11 @@ use super::plan::Plan;
 use super::vitals::Vitals;
 use super::wire::{Dial, Fault, Wire, quote};
 use super::{Refusal, fencing, tracker};
+use crate::own_keys;
 use crate::topology::Node;
 
 /// Field TTLs, limiter windows and fences are in absolute time, so they shift by as much as the clocks differ.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
-
-const PROBE_KEY: &[u8] = b"__ringway:probe";
 
 /// What a change would do.
 #[derive(Debug, Default)]
@@ -202,7 +201,7 @@ impl Party {
     /// Tries the commands that a source will get, on a key that does not exist.
     async fn rehearse_giving(&mut self, dial: &Dial) -> Result<(), Fault> {
         for command in ["DUMP", "PTTL", "TYPE", "MEMORY USAGE", "UNLINK", "GET"] {
-            self.wire.call(command, &[PROBE_KEY]).await?;
+            self.wire.call(command, &[own_keys::PROBE]).await?;
         }
         self.wire.call("SCAN 0 COUNT 1", &[]).await?;
         fencing::rehearse(&mut self.wire).await?;
@@ -213,12 +212,12 @@ impl Party {
 
     /// Tries the commands that a target will get, in forms that store nothing.
     async fn rehearse_taking(&mut self, sources: &[Party]) -> Result<(), Fault> {
-        let restored = self.wire.ask("RESTORE", &[PROBE_KEY, b"0", b"no payload"]).await?;
+        let restored = self.wire.ask("RESTORE", &[own_keys::PROBE, b"0", b"no payload"]).await?;
         if !restored.frame().is_error("ERR DUMP payload") {
             self.wire.accept("RESTORE", restored)?;
         }
-        self.wire.call("SET", &[PROBE_KEY, b"", b"XX"]).await?;
-        self.wire.call("UNLINK", &[PROBE_KEY]).await?;
+        self.wire.call("SET", &[own_keys::PROBE, b"", b"XX"]).await?;
+        self.wire.call("UNLINK", &[own_keys::PROBE]).await?;
         self.wire.call("SCAN 0 COUNT 1", &[]).await?;
         fencing::rehearse(&mut self.wire).await?;
         let highest = sources.iter().filter_map(|source| source.vitals.databases.keys().next_back()).max();
@@ -247,19 +246,19 @@ impl Party {
 
     /// A value in this node's DUMP format. `None` if it is too full to make one, as a source may well be.
     async fn specimen(&mut self) -> Result<Option<Vec<u8>>, Fault> {
-        let stored = self.wire.ask("SET", &[PROBE_KEY, b"1", b"PX", b"10000"]).await?;
+        let stored = self.wire.ask("SET", &[own_keys::PROBE, b"1", b"PX", b"10000"]).await?;
         if stored.frame().is_error("OOM") {
             return Ok(None);
         }
-        let payload = self.wire.call("DUMP", &[PROBE_KEY]).await?;
-        self.wire.call("UNLINK", &[PROBE_KEY]).await?;
+        let payload = self.wire.call("DUMP", &[own_keys::PROBE]).await?;
+        self.wire.call("UNLINK", &[own_keys::PROBE]).await?;
         Ok(payload.frame().bytes().map(Vec::from))
     }
 
     async fn rejects_format_of(&mut self, other: &mut Party) -> Result<bool, Fault> {
         let Some(payload) = other.specimen().await? else { return Ok(false) };
-        let restored = self.wire.ask("RESTORE", &[PROBE_KEY, b"10000", &payload, b"REPLACE"]).await?;
-        self.wire.call("UNLINK", &[PROBE_KEY]).await?;
+        let restored = self.wire.ask("RESTORE", &[own_keys::PROBE, b"10000", &payload, b"REPLACE"]).await?;
+        self.wire.call("UNLINK", &[own_keys::PROBE]).await?;
         Ok(restored.frame().is_error("ERR DUMP payload"))
     }
 }

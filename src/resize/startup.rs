@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use super::fencing;
-use super::marker::{self, Marker};
+use super::marker::Marker;
 use super::membership::Seat;
-use super::plan::OWN_PREFIX;
 use super::sweep::{PAGE, Sweep};
 use super::vitals::Vitals;
 use super::wire::{Dial, Fault, Wire, quote};
 use crate::net::Dialer;
+use crate::own_keys;
 use crate::ring;
 use crate::topology::{Document, Layout, Node, Peer, Record, State, Store, StoreError, Topology};
 
@@ -41,7 +41,7 @@ pub enum StartupError {
          {nodes}, and serving by another ring would miss keys. Restore that state; or remove the old one and list \
          those nodes in the configuration, with the ring settings that `GET {key}` shows on the node. If the node \
          belongs to a new fleet now, `DEL {key}` there",
-        key = marker::KEY
+        key = own_keys::TOPOLOGY
     )]
     LostState { location: String, node: String, epoch: u64, nodes: String },
     #[error(
@@ -207,8 +207,7 @@ fn unless_forbidden<T>(found: Result<Option<T>, Fault>) -> Result<Option<T>, Fau
 async fn misplaced(wire: &mut Wire, topology: &Topology, vitals: &Vitals) -> Result<Option<(u32, Vec<u8>)>, Fault> {
     for &db in vitals.databases.keys() {
         let keys = Sweep::over([db].into_iter()).next(wire, PAGE).await?.into_iter().flat_map(|page| page.keys);
-        let mut foreign =
-            keys.filter(|key| !key.starts_with(OWN_PREFIX) && topology.owner(db, key).name != wire.name());
+        let mut foreign = keys.filter(|key| !own_keys::contains(key) && topology.owner(db, key).name != wire.name());
         if let Some(key) = foreign.next() {
             return Ok(Some((db, key)));
         }

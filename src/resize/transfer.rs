@@ -13,7 +13,7 @@ use super::vitals::{History, Vitals};
 use super::wire::{Dial, Fault, Wire};
 use super::{aftermath, fencing};
 use crate::net::NodeAddress;
-use crate::recipes::FENCE_KEY;
+use crate::own_keys;
 use crate::topology::{Node, State};
 
 /// How long the first pass runs between looks at the nodes' health, the backlog and the settings.
@@ -21,9 +21,6 @@ const SLICE: Duration = Duration::from_millis(50);
 
 /// Well under a second, the shortest `timeout` after which a node hangs up on a quiet link.
 const KEEP_ALIVE: Duration = Duration::from_millis(300);
-
-/// Where the data path keeps a value that is on its way from this node to another.
-const JOURNAL_KEY: &[u8] = b"__ringway:journal";
 
 /// A script, because a cancelled hold lets clients take locks at any moment. Fences are below 2^53, so Lua compares
 /// them exactly.
@@ -127,7 +124,7 @@ impl<'a> Transfer<'a> {
             let leaves = self.plan.leaves(wire.node());
             for &db in copier.tracker.databases().iter().filter(|_| leaves) {
                 wire.select(db).await?;
-                if wire.call("EXISTS", &[JOURNAL_KEY]).await?.frame().int() != Some(0) {
+                if wire.call("EXISTS", &[own_keys::JOURNAL]).await?.frame().int() != Some(0) {
                     return Ok(Some(wire.name().into()));
                 }
             }
@@ -202,12 +199,14 @@ impl Party {
 
     async fn fence(&mut self) -> Result<Option<i64>, Fault> {
         self.wire.select(0).await?;
-        Ok(self.wire.call("GET", &[FENCE_KEY.as_bytes()]).await?.frame().int())
+        Ok(self.wire.call("GET", &[own_keys::FENCE.as_bytes()]).await?.frame().int())
     }
 
     async fn seal(&mut self, plan: &Plan, fence: Option<i64>, witness: &str) -> Result<(), Fault> {
         if let Some(fence) = fence {
-            self.wire.call("EVAL", &[RAISE_FENCE, b"1", FENCE_KEY.as_bytes(), fence.to_string().as_bytes()]).await?;
+            self.wire
+                .call("EVAL", &[RAISE_FENCE, b"1", own_keys::FENCE.as_bytes(), fence.to_string().as_bytes()])
+                .await?;
         }
         if plan.copy {
             let receipt = Receipt { witness: witness.into(), history: self.history.clone() };

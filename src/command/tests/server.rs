@@ -74,7 +74,7 @@ impl Server {
 
     /// Whether it is Redis 6, which words its errors differently and does not list subcommands.
     pub fn is_redis_6(&mut self) -> bool {
-        self.call("INFO server").frame().info("redis_version").unwrap().starts_with("6.")
+        self.call("INFO server").frame().text().unwrap().contains("redis_version:6.")
     }
 }
 

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::placing::{self, Spread};
 use super::{SYNTAX, database};
 use crate::command::is_option;
-use crate::proxy::OWN_PREFIX;
+use crate::own_keys;
 use crate::proxy::action::{Action, Outcome};
 use crate::proxy::call::{Call, request, transaction};
 use crate::resp::{Frame, Value};
@@ -71,7 +71,7 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new(node: usize, keep_ttl: bool) -> Self {
-        let prefix = [OWN_PREFIX, format!("scratch:{:032x}:", fastrand::u128(..)).as_bytes()].concat();
+        let prefix = [own_keys::PREFIX, format!("scratch:{:032x}:", fastrand::u128(..)).as_bytes()].concat();
         Self { node, prefix, keep_ttl, restores: Vec::new(), names: Vec::new(), foreign: false }
     }
 

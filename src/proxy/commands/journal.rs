@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::gather::restore_ttl;
+use crate::own_keys;
 use crate::proxy::action::Outcome;
 use crate::proxy::call::{request, success};
 use crate::proxy::routes::{Links, Routes};
@@ -20,8 +21,6 @@ use crate::proxy::stats::Event;
 use crate::proxy::waiter::exchange;
 use crate::proxy::worker::Worker;
 use crate::resp::{Frame, Protocol, Reply, write};
-
-pub const KEY: &[u8] = b"__ringway:journal";
 
 const MOST_ARRIVED: usize = 1 << 20;
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
@@ -137,7 +136,7 @@ impl<'a> Entry<'a> {
 
     /// Drops the entry, once its value is in a key again.
     pub async fn strike(&self, worker: &Rc<Worker>, source: &Rc<Links>) -> Outcome<()> {
-        let struck = ask(worker, source, self.from.db, &[b"HDEL", KEY, self.id]).await;
+        let struck = ask(worker, source, self.from.db, &[b"HDEL", own_keys::JOURNAL, self.id]).await;
         let mut arrived = worker.proxy.registries.journal.arrived.lock();
         if struck.is_err() && arrived.len() < MOST_ARRIVED {
             arrived.insert(self.id.to_vec());
@@ -190,7 +189,7 @@ async fn list(worker: &Rc<Worker>, node: &Rc<Links>, found: &mut Vec<(Rc<Links>,
     let keyspace = ask(worker, node, 0, &[b"INFO", b"keyspace"]).await?;
     let lines = keyspace.frame().text().unwrap_or_default().lines();
     for db in lines.filter_map(|line| line.strip_prefix("db")?.split_once(':')?.0.parse().ok()) {
-        let ids = ask(worker, node, db, &[b"HKEYS", KEY]).await?;
+        let ids = ask(worker, node, db, &[b"HKEYS", own_keys::JOURNAL]).await?;
         found.extend(ids.frame().items().filter_map(|id| Some((node.clone(), db, id.bytes()?.to_vec()))));
     }
     Ok(())
@@ -199,13 +198,13 @@ async fn list(worker: &Rc<Worker>, node: &Rc<Links>, found: &mut Vec<(Rc<Links>,
 async fn replay(worker: &Rc<Worker>, node: &Rc<Links>, db: u32, id: &[u8]) -> Outcome<()> {
     let arrived = &worker.proxy.registries.journal.arrived;
     if arrived.lock().contains(id) {
-        ask(worker, node, db, &[b"HDEL", KEY, id]).await?;
+        ask(worker, node, db, &[b"HDEL", own_keys::JOURNAL, id]).await?;
         arrived.lock().remove(id);
         return Ok(());
     }
     worker.gate.until(|| !worker.gate.is_fenced()).await;
     let _pass = worker.gate.pass().await;
-    let stored = ask(worker, node, db, &[b"HGET", KEY, id]).await?;
+    let stored = ask(worker, node, db, &[b"HGET", own_keys::JOURNAL, id]).await?;
     let entry = stored.frame().bytes().and_then(|stored| Entry::read(id, db, stored));
     let Some(entry) = entry.filter(|_| !worker.gate.is_fenced()) else { return Ok(()) };
     let routes = worker.routes();

@@ -4,14 +4,13 @@
 
 use std::rc::Rc;
 
+use super::database;
 use super::placing::REMEDY;
-use super::{database, journal};
 use crate::command::{Keyspace, is_option};
-use crate::proxy::OWN_PREFIX;
+use crate::own_keys;
 use crate::proxy::action::{Action, Outcome, Part, Plan};
 use crate::proxy::call::{Call, request};
 use crate::proxy::routes::Routes;
-use crate::recipes;
 use crate::resp::{Frame, Value};
 
 /// A cursor is `(the node's cursor × nodes + node) × STAMPS + stamp`. The stamp stands for the epoch and is never 0.
@@ -47,7 +46,7 @@ pub fn serve(call: Call, command: Keyspace) -> Outcome<Action> {
 
 /// Counts the keys of the proxy's own that can outlast a command.
 pub fn count_own_keys() -> Vec<u8> {
-    request(&[b"EXISTS", journal::KEY, recipes::FENCE_KEY.as_bytes(), b"__ringway:topology"])
+    request(&[b"EXISTS", own_keys::JOURNAL, own_keys::FENCE.as_bytes(), own_keys::TOPOLOGY.as_bytes()])
 }
 
 fn check_swap(call: Call, command: Keyspace) -> Outcome<()> {
@@ -73,7 +72,7 @@ impl View {
     }
 
     fn shows(&self, node: usize, key: &Frame) -> bool {
-        key.bytes().is_some_and(|key| !key.starts_with(OWN_PREFIX) && self.routes.ring().locate(self.db, key) == node)
+        key.bytes().is_some_and(|key| !own_keys::contains(key) && self.routes.ring().locate(self.db, key) == node)
     }
 
     fn visible<'a>(&'a self, node: usize, keys: Frame<'a>) -> impl Iterator<Item = Value> + 'a {

@@ -4,6 +4,7 @@ use super::journal::{self, End, Entry, Place};
 use super::placing::{self, Spread};
 use super::{SYNTAX, database};
 use crate::command::{Move, is_option};
+use crate::own_keys;
 use crate::proxy::action::{Action, Outcome};
 use crate::proxy::call::{Call, request};
 use crate::resp::Value;
@@ -88,7 +89,7 @@ async fn carry(call: Call<'_>, from: End<'_>, to: End<'_>) -> Outcome<Moved> {
         TAKE,
         b"2",
         from.key,
-        journal::KEY,
+        own_keys::JOURNAL,
         &id,
         from.place.name(),
         &route,

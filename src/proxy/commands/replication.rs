@@ -9,12 +9,11 @@ use futures_util::future::join_all;
 
 use super::blocking::Wait;
 use super::streams::millis;
+use crate::own_keys;
 use crate::proxy::action::{Action, Outcome};
 use crate::proxy::call::{Call, request, success, transaction};
 use crate::proxy::waiter::exchange;
 use crate::resp::{Frame, Protocol, Value};
-
-const MARK: &[u8] = b"__ringway:wait";
 
 pub fn serve(call: Call) -> Outcome<Action> {
     let timeout = millis(call, call.request.len() - 1)?;
@@ -39,7 +38,8 @@ async fn ask_nodes(call: Call<'_>, timeout: Duration) -> Outcome {
     let (mut args, millis): (Vec<_>, _) = (call.request.args().collect(), timeout.as_millis().to_string());
     args.pop();
     args.push(millis.as_bytes());
-    let (mark, wait) = (transaction(&[request(&[b"SET", MARK, b""]), request(&[b"DEL", MARK])]), request(&args));
+    let (mark, wait) =
+        (transaction(&[request(&[b"SET", own_keys::WAIT, b""]), request(&[b"DEL", own_keys::WAIT])]), request(&args));
     let replies = join_all(nodes.into_iter().map(async |node| {
         let loan = node.borrow_link(worker, Protocol::Resp2, 0)?;
         success(exchange(worker, &loan.link, &mark, 3).await)?;

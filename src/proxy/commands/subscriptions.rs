@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 
 use crate::config::StateLocation;
 use crate::glob;
-use crate::proxy::OWN_PREFIX;
+use crate::own_keys;
 use crate::proxy::action::Outcome;
 use crate::proxy::call::Call;
 use crate::proxy::feed::{Feed, Listener};
@@ -255,7 +255,7 @@ fn deliver(worker: &Rc<Worker>, node: &Rc<Links>, push: Frame) {
     if let Some((db, key)) = subject {
         // Copying and cleaning raise events on nodes that do not own the key.
         let routes = worker.routes();
-        if key.starts_with(OWN_PREFIX) || !Rc::ptr_eq(&routes.nodes[routes.ring().locate(db, key)], node) {
+        if own_keys::contains(key) || !Rc::ptr_eq(&routes.nodes[routes.ring().locate(db, key)], node) {
             return;
         }
     }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use super::{NOT_AN_INTEGER, SYNTAX};
 use crate::command::{Client, Flags, Serve, Transaction};
-use crate::proxy::OWN_PREFIX;
+use crate::own_keys;
 use crate::proxy::action::Outcome;
 use crate::proxy::call::Call;
 use crate::proxy::feed::{Feed, Listener};
@@ -282,7 +282,7 @@ fn evict(worker: &Rc<Worker>, limit: usize) {
 
 fn hear(worker: &Rc<Worker>, _: &Rc<Links>, push: Frame) {
     let Some(keys) = push.item(1).filter(|keys| !keys.is_null()) else { return invalidate_all(worker) };
-    let keys: Vec<_> = keys.items().filter_map(|key| key.bytes()).filter(|key| !key.starts_with(OWN_PREFIX)).collect();
+    let keys: Vec<_> = keys.items().filter_map(|key| key.bytes()).filter(|key| !own_keys::contains(key)).collect();
     keys.iter().for_each(|key| tell_readers(worker, key));
     for session in worker.local.tracking.clients.borrow().values() {
         let options = session.state.tracking.borrow();

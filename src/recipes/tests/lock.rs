@@ -3,7 +3,8 @@ use std::time::Duration;
 
 use super::{MINUTE, Node, call};
 use crate::command::Recipe;
-use crate::recipes::{FENCE_KEY, Outcome, outcome};
+use crate::own_keys::FENCE;
+use crate::recipes::{Outcome, outcome};
 use crate::resp::Frame;
 
 fn fence(node: &mut Node, line: &str) -> i64 {
@@ -36,13 +37,13 @@ fn fences_rise_by_one_while_the_clock_stands_still_or_steps_back() {
         assert_eq!(fence(&mut node, "LOCK.ACQUIRE k 60000 TOKEN t"), first + step);
         node.now -= step % 2 * MINUTE;
     }
-    assert_eq!(node.int(&format!("GET {FENCE_KEY}")), first + 19);
+    assert_eq!(node.int(&format!("GET {FENCE}")), first + 19);
 }
 
 #[test]
 fn the_clock_stands_in_for_a_counter_that_is_gone_or_spoilt() {
     let mut node = Node::start();
-    for damage in ["FLUSHALL".into(), format!("SET {FENCE_KEY} junk"), format!("ZUNIONSTORE {FENCE_KEY} 1 set")] {
+    for damage in ["FLUSHALL".into(), format!("SET {FENCE} junk"), format!("ZUNIONSTORE {FENCE} 1 set")] {
         node.run("SADD set a");
         node.run(&damage);
         node.now += 1;

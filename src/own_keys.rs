@@ -1,0 +1,23 @@
+//! The keys that the proxy keeps for itself on a node.
+//!
+//! Each belongs to its node whatever the ring says, so none is copied or cleaned. Clients do not see them, and a flush
+//! may remove them. Their names are a storage format.
+
+/// How each of them starts.
+pub const PREFIX: &[u8] = b"__ringway:";
+
+/// The epoch and placement of the last change. In database 0.
+pub const TOPOLOGY: &str = "__ringway:topology";
+/// The last fence that the node gave out, in decimal. In database 0, whichever database a lock is in.
+pub const FENCE: &str = "__ringway:fence";
+/// A hash of the values that are on their way to another node. In their own database.
+pub const JOURNAL: &[u8] = b"__ringway:journal";
+
+/// Written and removed by the checks before a change.
+pub const PROBE: &[u8] = b"__ringway:probe";
+/// Written and removed so that `WAIT` has a write to wait for.
+pub const WAIT: &[u8] = b"__ringway:wait";
+
+pub fn contains(key: &[u8]) -> bool {
+    key.starts_with(PREFIX)
+}
