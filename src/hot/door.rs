@@ -15,6 +15,7 @@ const DRAWN: u32 = 1536;
 const SURGE_ODDS: u32 = 64;
 
 pub struct Door {
+    flooded: bool,
     free: u32,
     odds: u32,
     /// The unknown keys to turn away before the next one enters.
@@ -27,11 +28,16 @@ pub struct Door {
 impl Default for Door {
     fn default() -> Self {
         let random = fastrand::Rng::new();
-        Door { free: FREE_WHEN_CALM, odds: SURGE_ODDS, skip: 0, admitted: 0, turned_away: 0, random }
+        Door { flooded: false, free: FREE_WHEN_CALM, odds: SURGE_ODDS, skip: 0, admitted: 0, turned_away: 0, random }
     }
 }
 
 impl Door {
+    /// Whether the last period had too many unknown keys to count them all.
+    pub fn is_flooded(&self) -> bool {
+        self.flooded
+    }
+
     #[inline]
     pub fn turns_away(&mut self) -> bool {
         let turned = self.skip > 0;
@@ -52,7 +58,8 @@ impl Door {
 
     pub fn next_period(&mut self) {
         let unknown = self.admitted.saturating_add(self.turned_away.saturating_sub(self.skip));
-        (self.free, self.odds) = if unknown > FLOOD {
+        self.flooded = unknown > FLOOD;
+        (self.free, self.odds) = if self.flooded {
             (FREE_IN_A_FLOOD, unknown.saturating_add(DRAWN / 2) / DRAWN)
         } else {
             (FREE_WHEN_CALM, SURGE_ODDS)

@@ -124,7 +124,7 @@ impl Tap {
         self.shared.refresh();
         self.flushed_at = now;
         self.door.next_period();
-        if std::mem::replace(&mut self.idle, true) {
+        if std::mem::replace(&mut self.idle, !self.door.is_flooded()) {
             return;
         }
         for bucket in 0..BUCKETS {
@@ -150,12 +150,16 @@ impl Tap {
 
         let index = bucket * WAYS + way;
         self.hand_over(index);
-        self.entries[index].identity = identity;
+        self.entries[index] = Entry { identity, tally: Tally::default() };
         write_name(&mut self.names[index], db, key, identity);
         way
     }
 
     fn hand_over(&mut self, index: usize) {
+        // Nearly all of a flood's keys never come again, so one reaches the tracker only once it has.
+        if self.door.is_flooded() && self.entries[index].tally.weight() < 2 {
+            return;
+        }
         let tally = std::mem::take(&mut self.entries[index].tally);
         let Follower { hot, policy, .. } = &self.shared;
         if tally.weight() == 0 || !policy.settings.track {

@@ -110,7 +110,7 @@ struct Driver<'a, O: Owner> {
     probe: Option<Instant>,
     near: bool,
     /// Only a shared link has one.
-    flight: Option<Rc<Flight>>,
+    flight: Option<Flight>,
     /// One timer serves every request: it is set again only when it has fired.
     timer: Pin<Box<Sleep>>,
     /// The patience with which the timer was set, if it is running.
@@ -169,7 +169,7 @@ impl<'a, O: Owner> Driver<'a, O> {
         let (link, now) = (self.link, Instant::now());
         self.progress = now;
         if let Some(sent) = self.probe.take() {
-            self.flight.iter().for_each(|flight| flight.end());
+            self.flight.iter().for_each(Flight::end);
             self.near |= now - sent < NEAR;
         }
         link.owner.set_time(now);
