@@ -12,7 +12,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use rig::{Bystander, Rig, megabytes};
 
@@ -33,8 +32,7 @@ struct Options {
 fn main() -> ExitCode {
     let options = Options::parse();
     let program = options.ringway.canonicalize().expect("--ringway names a file");
-    let files = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).expect("the soft limit can be raised");
+    support::process::raise_file_limit();
 
     println!("| Scenario | Outcome | Bystander p99 | Its slowest | Peak memory | Memory after |");
     println!("|---|---|--:|--:|--:|--:|");

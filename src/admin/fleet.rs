@@ -28,7 +28,7 @@ pub async fn nodes(proxy: &Proxy) -> Value {
             ("server", upstream.facts().map(|facts| format!("{} {}", facts.server, facts.version)).into()),
             ("requests", tally.requests().into()),
             ("errors", tally.errors.into()),
-            ("latency_us", tally.micros.into()),
+            ("total_latency_us", tally.micros.into()),
         ])
     }))
 }

@@ -3,9 +3,9 @@
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use unicode_width::UnicodeWidthStr;
 
 use super::remote::{Remote, Target};
+use super::table;
 use super::{Outcome, note, print};
 use crate::web::text::{is_deceptive, key_name, printable};
 
@@ -152,30 +152,18 @@ fn json(report: &Value) -> String {
 }
 
 fn table(keys: &[HotKey]) -> String {
-    /// A longer cell pushes the rest of its own row along, and not every row.
-    const WIDEST: usize = 60;
-    const NUMBERS: std::ops::Range<usize> = 2..6;
     let heading = ["KEY", "NODE", "DB", "PER SECOND", "WRITES", "BYTES/S", "STATE"].map(str::to_owned);
     let row = |key: &HotKey| {
         let (rate, size) = (grouped(key.per_second), bytes(key.bytes_per_second));
         [key.name(), key.node(), key.db.to_string(), rate, key.write_share(), size, key.state()]
     };
     let rows: Vec<_> = [heading].into_iter().chain(keys.iter().map(row)).collect();
-    let widest = |column: usize| rows.iter().map(|row| row[column].width()).filter(|width| *width <= WIDEST).max();
-    let widths: [_; 7] = std::array::from_fn(|column| widest(column).unwrap_or_default());
-    let cell = |(column, text): (usize, &String)| {
-        let padding = " ".repeat(widths[column].saturating_sub(text.width()));
-        if NUMBERS.contains(&column) { format!("{padding}{text}  ") } else { format!("{text}{padding}  ") }
-    };
-    rows.iter().map(|row| format!("{}\n", row.iter().enumerate().map(cell).collect::<String>().trim_end())).collect()
+    table::layout(&rows, 2..6)
 }
 
 /// `1,234,567`
 pub fn grouped(number: u64) -> String {
-    match number {
-        0..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
+    indicatif::HumanCount(number).to_string()
 }
 
 pub fn bytes(count: u64) -> String {

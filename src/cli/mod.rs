@@ -10,6 +10,7 @@ mod node;
 mod remote;
 mod serve;
 mod state;
+mod table;
 mod top;
 
 use std::error::Error;

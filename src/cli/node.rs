@@ -1,6 +1,5 @@
 //! `ringway node`: the `PROXY` commands that change the topology, with a plan before and a progress bar during.
 
-use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand, ValueEnum};
@@ -8,8 +7,10 @@ use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressStyl
 use serde_json::Value;
 
 use super::remote::{Remote, Target};
+use super::table;
 use super::{Outcome, note, print};
 use crate::link::ControlError;
+use crate::web::text::printable;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -228,27 +229,24 @@ fn plan(plan: &Value) -> String {
 
 fn nodes(nodes: &Value) -> String {
     let row = |it: &Value| {
-        [text(&it["name"]), text(&it["address"]), text(&it["weight"]), percent(&it["share"]), text(&it["status"])]
+        [
+            text(&it["name"]),
+            text(&it["address"]),
+            text(&it["weight"]),
+            percent(&it["share"]),
+            text(&it["status"]),
+            text(&it["error"]),
+        ]
     };
-    let header = ["NAME", "ADDRESS", "WEIGHT", "SHARE", "STATUS"].map(String::from);
-    table(&Vec::from_iter([header].into_iter().chain(list(nodes).map(row))))
+    let header = ["NAME", "ADDRESS", "WEIGHT", "SHARE", "STATUS", "ERROR"].map(String::from);
+    table::layout(&Vec::from_iter([header].into_iter().chain(list(nodes).map(row))), 0..0)
 }
 
 fn fields(map: &Value) -> String {
-    table(&Vec::from_iter(map.as_object().into_iter().flatten().map(|(name, value)| [escape(name), text(value)])))
-}
-
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let mut table = String::new();
-    for row in rows {
-        for (column, cell) in row.iter().enumerate() {
-            let _ = write!(table, "{cell:0$}  ", width(column));
-        }
-        table.truncate(table.trim_end().len());
-        table.push('\n');
-    }
-    table
+    table::layout(
+        &Vec::from_iter(map.as_object().into_iter().flatten().map(|(name, value)| [escape(name), text(value)])),
+        0..0,
+    )
 }
 
 fn list(value: &Value) -> impl Iterator<Item = &Value> {
@@ -273,5 +271,5 @@ fn text(value: &Value) -> String {
 
 /// Keys are named by clients, and must not be able to drive the operator's terminal.
 fn escape(text: &str) -> String {
-    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() }).collect()
+    printable(text.as_bytes())
 }

@@ -17,7 +17,7 @@ mod table;
 #[cfg(test)]
 pub mod tests;
 
-pub use options::{StreamRead, is_option};
+pub use options::{StreamRead, is_option, restore_ttl};
 pub use rejection::Rejection;
 pub use serve::{Block, Client, Connection, Keyspace, Move, PubSub, Recipe, Script, Serve, Server, Split, Transaction};
 pub use spec::{Flags, Spec};

@@ -1,4 +1,4 @@
-//! The grammars of commands whose keys come among their options.
+//! The grammars of commands whose keys come among their options, and other quirks of arguments.
 //!
 //! Each follows the server's parser and not its `COMMAND GETKEYS`, which can mistake a value for a keyword. A word
 //! that is not known here is passed over, since a newer server may know it.
@@ -73,4 +73,14 @@ fn keywords<'a>(request: Request<'a>, first: usize, values: &'a [(&str, usize)])
         Some(index + 1 + known.map_or(0, |&(_, count)| count))
     })
     .take_while(move |&index| index < request.len())
+}
+
+/// RESTORE's TTL for a key with this PTTL, or `None` if the key is gone. To RESTORE zero means for ever, which would
+/// make a lock in its last millisecond permanent.
+pub fn restore_ttl(pttl: i64) -> Option<i64> {
+    match pttl {
+        -1 => Some(0),
+        0.. => Some(pttl.max(1)),
+        _ => None,
+    }
 }

@@ -81,7 +81,7 @@ impl<'a> Value<'a> {
     fn unknown_key(&self, name: &str, item: &Item, known: Vec<&str>) -> ConfigError {
         // `{password:a}` and `{password: a,b}` both turn a piece of a password into a key, which has no value.
         let stem = name.split([':', '=', ' ']).next().unwrap_or(name);
-        let distance = |key: &str| edit_distance(stem.to_ascii_lowercase().as_bytes(), key.as_bytes());
+        let distance = |key: &str| strsim::osa_distance(&stem.to_ascii_lowercase(), key);
         let nearest = known.iter().filter(|key| distance(key) <= key.len().div_ceil(4)).min_by_key(|key| distance(key));
         let all = known.join(", ");
         let problem = match (nearest, &item.content) {
@@ -256,19 +256,4 @@ fn substitute(mut text: &str, environment: Environment<'_>) -> std::result::Resu
         text = rest;
     }
     Ok(result + text)
-}
-
-/// Levenshtein's distance, in which swapping two neighbours counts as one edit.
-fn edit_distance(a: &[u8], b: &[u8]) -> usize {
-    let (mut before_last, mut last) = (Vec::new(), (0..=b.len()).collect::<Vec<_>>());
-    for i in 0..a.len() {
-        let mut row = vec![i + 1];
-        for j in 0..b.len() {
-            let edited = (last[j] + usize::from(a[i] != b[j])).min(last[j + 1] + 1).min(row[j] + 1);
-            let swapped = i > 0 && j > 0 && (a[i - 1], a[i]) == (b[j], b[j - 1]);
-            row.push(if swapped { edited.min(before_last[j - 1] + 1) } else { edited });
-        }
-        before_last = std::mem::replace(&mut last, row);
-    }
-    last[b.len()]
 }

@@ -1,11 +1,11 @@
 //! Hot keys: counting them, clamping them, and caching their reads. Nothing here opens a socket or reads a clock.
 //!
 //! The process has one [`Hot`]. Each worker counts keys in its own [`Tap`], which hands them over in batches, and
-//! asks its own [`Gate`] whether a command may run and whether the cache can answer it.
+//! asks its own [`Checkpoint`] whether a command may run and whether the cache can answer it.
 
 mod cache;
+mod checkpoint;
 mod door;
-mod gate;
 mod ledger;
 mod report;
 mod rules;
@@ -25,7 +25,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 pub use cache::{Cache, CacheStats, Fill, Lookup, Read};
-pub use gate::{Gate, Throttled};
+pub use checkpoint::{Checkpoint, Throttled};
 pub use report::{Order, Row};
 pub use rules::{Overrides, Source};
 pub use settings::{ClampRule, InvalidSetting, Scope, Settings};

@@ -2,14 +2,14 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::{Control, ControlError, Facts, Greeting, LinkError, sentinel};
+use super::{Control, ControlError, Facts, Greeting, LinkError, Moment, sentinel};
 use crate::net::{Dialer, Endpoint, NodeAddress, Stream};
 use crate::resp::Protocol;
 
@@ -25,8 +25,7 @@ pub struct Connector {
 #[derive(Default)]
 struct Identity {
     name: String,
-    /// By both clocks, since the steady one stops while the machine is suspended.
-    valid_until: Option<(Instant, SystemTime)>,
+    valid_until: Option<Moment>,
 }
 
 impl Connector {
@@ -35,9 +34,7 @@ impl Connector {
     }
 
     /// Names new connections. After `valid_until`, no new link is used.
-    pub fn set_identity(&self, name: String, valid_until: Option<Instant>) {
-        let by_both = |until: Instant| (until, SystemTime::now() + until.saturating_duration_since(Instant::now()));
-        let valid_until = valid_until.map(by_both);
+    pub fn set_identity(&self, name: String, valid_until: Option<Moment>) {
         self.identity.store(Arc::new(Identity { name, valid_until }));
     }
 
@@ -47,8 +44,7 @@ impl Connector {
 
     fn vouches_for(&self, name: &str) -> bool {
         let identity = self.identity.load();
-        let is_ahead = |(steady, wall)| Instant::now() < steady && SystemTime::now() < wall;
-        identity.name == name && identity.valid_until.is_none_or(is_ahead)
+        identity.name == name && identity.valid_until.is_none_or(Moment::is_ahead)
     }
 }
 

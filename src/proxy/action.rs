@@ -89,10 +89,9 @@ impl Plan {
             merge: self.merge,
             pending,
         });
-        let waiters: Vec<_> = std::iter::repeat_n(gathering, links.len()).enumerate().collect();
-        for ((part, link), (index, gathering)) in self.parts.iter().zip(links).zip(waiters) {
-            let waiter = Waiter::then(call.worker(), move |reply| gathering.take(index, reply));
-            link.send(&part.requests, part.skip, waiter);
+        let references = std::iter::repeat_n(gathering, links.len()).enumerate();
+        for ((part, link), (index, gathering)) in self.parts.iter().zip(links).zip(references) {
+            link.send(&part.requests, part.skip, Waiter::Part(gathering, index));
         }
     }
 
@@ -136,7 +135,7 @@ impl From<Value> for Action {
 }
 
 /// Each part's waiter holds one reference, so the last to be answered finds itself the only owner.
-struct Gathering {
+pub struct Gathering {
     replies: RefCell<Vec<Reply>>,
     request: Vec<u8>,
     merge: Merge,
@@ -144,7 +143,11 @@ struct Gathering {
 }
 
 impl Gathering {
-    fn take(self: Rc<Self>, index: usize, reply: Frame) {
+    pub fn started(&self) -> u64 {
+        self.pending.started
+    }
+
+    pub fn take(self: Rc<Self>, index: usize, reply: Frame) {
         match Rc::try_unwrap(self) {
             Err(shared) => shared.replies.borrow_mut()[index] = reply.to_reply(),
             Ok(Self { replies, request, merge, pending }) => {

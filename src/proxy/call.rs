@@ -12,6 +12,7 @@ use crate::link::{ABORTED_BECAUSE, LinkError};
 use crate::resp::{Protocol, Reply, Request, Value, write};
 
 pub const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
+pub const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 pub const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
 
 #[derive(Clone, Copy)]

@@ -23,7 +23,6 @@ use crate::resp::{ProtocolError, RequestLimits, RequestScanner, Value};
 /// Rounds of reading and dispatching in one turn, after which other clients get theirs.
 const ROUNDS_PER_TURN: usize = 2;
 const REQUESTS_PER_ROUND: usize = 2048;
-const TLS_HANDSHAKE: Duration = Duration::from_secs(10);
 /// How long a client gets to notice the end before its unread input makes the kernel reset the connection.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -45,7 +44,7 @@ pub fn spawn(worker: &Rc<Worker>, id: u64, incoming: Incoming, tls: Option<Serve
     }
     worker.sessions.borrow_mut().insert(id, session.clone());
     // The rare and large parts are boxed, so that an idle client's task stays small.
-    let opening = Box::pin(async move { timeout(TLS_HANDSHAKE, incoming.open(tls.as_ref(), config.keepalive)).await? });
+    let opening = Box::pin(async move { incoming.open(tls.as_ref(), config.keepalive).await });
     let registration = Registration(session);
     tokio::task::spawn_local(async move {
         let session = &registration.0;

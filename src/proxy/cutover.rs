@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
@@ -13,6 +13,7 @@ use super::gate::Holder;
 use super::routes::Routes;
 use super::worker::Worker;
 use super::{Proxy, commands, hot};
+use crate::link::Moment;
 use crate::resize::DataPath;
 use crate::topology::Topology;
 
@@ -68,7 +69,7 @@ impl DataPath for Proxy {
         .boxed()
     }
 
-    fn set_link_name(&self, name: String, valid_until: Option<Instant>) -> BoxFuture<'_, ()> {
+    fn set_link_name(&self, name: String, valid_until: Option<Moment>) -> BoxFuture<'_, ()> {
         async move {
             let renamed = self.fleet.connector.name() != name;
             self.fleet.connector.set_identity(name, valid_until);

@@ -56,7 +56,7 @@ impl<'a> Burst<'a> {
             && spec.sole_key
             && let Some((bytes, key)) = request.within(input, 1)
         {
-            match hot::admit(call).map(|admitted| Pending::new(call, admitted, false, false)) {
+            match hot::admit(call).map(|admitted| Pending::new(call, admitted, false, Some(bytes.len()))) {
                 Ok(pending) if !pending.admitted.is_cacheable() => self.lineup.add(bytes, key, pending),
                 Ok(pending) => {
                     self.lineup.flush();
@@ -116,7 +116,13 @@ fn run(call: Call, muted: bool) {
     };
     let action = commands::serve(call).unwrap_or_else(Action::Reply);
     let muted = commands::is_muted(call, muted);
-    let pending = Pending::new(call, admitted, muted, matches!(action, Action::Block(_)));
+    let size = match &action {
+        Action::Block(_) => None,
+        // Far more than the request if it has gained a script's body.
+        Action::Scatter(plan) => Some(plan.parts.iter().map(|part| part.requests.len()).sum()),
+        _ => Some(call.request.bytes().len()),
+    };
+    let pending = Pending::new(call, admitted, muted, size);
     match action {
         Action::Reply(value) => pending.finish_with(call.request.bytes(), value),
         Action::Forward(node) => forward(call, node, pending),
@@ -158,7 +164,7 @@ fn pause(session: &Rc<Session>, delay: Duration) {
 }
 
 fn reply(call: Call, muted: bool, value: Value) {
-    Pending::new(call, hot::Admitted::default(), muted, false).finish_with(call.request.bytes(), value);
+    Pending::new(call, hot::Admitted::default(), muted, Some(0)).finish_with(call.request.bytes(), value);
 }
 
 #[cold]

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 
+use super::call::PING;
 use super::routes::Links;
 use super::waiter::{Courier, Link, Waiter, exchange};
 use super::worker::Worker;
@@ -71,6 +72,13 @@ impl Feed {
         }
     }
 
+    /// Pings the quiet links. Nothing else would show that a node has vanished without closing them.
+    pub fn probe(&self) {
+        for line in self.lines.borrow().iter().filter(|line| line.link.backlog() == 0) {
+            line.link.send(PING, 0, Waiter::Nobody);
+        }
+    }
+
     /// Starts every link afresh, as is needed when the opening commands have changed.
     pub fn reconnect(&self) {
         self.lines.borrow().iter().for_each(|line| line.link.close("it is being replaced"));
@@ -95,7 +103,7 @@ impl Feed {
     pub async fn settle(&self, worker: &Rc<Worker>) -> Result<(), Value> {
         self.sync(worker);
         let lines: Vec<_> = self.lines.borrow().iter().filter(|line| line.node.upstream.is_up()).cloned().collect();
-        join_all(lines.iter().map(|line| exchange(worker, &line.link, b"*1\r\n$4\r\nPING\r\n", 0))).await;
+        join_all(lines.iter().map(|line| exchange(worker, &line.link, PING, 0))).await;
         lines.iter().find_map(|line| line.refusal.borrow().clone()).map_or(Ok(()), Err)
     }
 
@@ -118,7 +126,7 @@ impl Feed {
                 (listener.gap)(&told);
             }
         };
-        line.link.send(b"*1\r\n$4\r\nPING\r\n", 0, Waiter::then(worker, start));
+        line.link.send(PING, 0, Waiter::then(worker, start));
     }
 }
 

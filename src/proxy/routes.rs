@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::call::PING;
 use super::fleet::Placement;
 use super::stats::Tally;
 use super::waiter::{Courier, Link, Waiter};
@@ -159,7 +160,7 @@ impl Links {
     /// Keeps a node with a `timeout` from hanging up on a quiet link just as a command goes out on it.
     pub fn keep_alive(&self) {
         for link in self.links().iter().filter(|link| link.backlog() == 0) {
-            link.send(b"*1\r\n$4\r\nPING\r\n", 0, Waiter::Nobody);
+            link.send(PING, 0, Waiter::Nobody);
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
+use super::action::Gathering;
 use super::call::Call;
 use super::feed::Listener;
 use super::outbox::Slot;
@@ -23,6 +24,8 @@ pub enum Waiter {
     Nobody,
     /// The reply goes to the client as it is.
     Client(Pending),
+    /// The reply is that to this part of a scatter.
+    Part(Rc<Gathering>, usize),
     /// Called with the reply. The time is when the request was sent.
     Then(Box<dyn FnOnce(Frame)>, u64),
 }
@@ -46,7 +49,7 @@ pub struct Pending {
     spec: &'static Spec,
     /// `None` for a blocking command, which neither keeps pushes waiting nor counts as in flight.
     slot: Option<Slot>,
-    started: u64,
+    pub started: u64,
     size: u32,
     /// `CLIENT REPLY` has turned its reply off.
     muted: bool,
@@ -54,9 +57,11 @@ pub struct Pending {
 }
 
 impl Pending {
+    /// `size` is the bytes that it puts on the links, or `None` if it blocks.
     #[inline]
-    pub fn new(call: Call, admitted: hot::Admitted, muted: bool, blocks: bool) -> Self {
-        let (session, size) = (call.session, call.request.bytes().len() as u32);
+    pub fn new(call: Call, admitted: hot::Admitted, muted: bool, size: Option<usize>) -> Self {
+        let (session, blocks) = (call.session, size.is_none());
+        let size = u32::try_from(size.unwrap_or(0)).unwrap_or(u32::MAX);
         let slot = (!blocks).then(|| {
             session.worker.gate.begin();
             session.outbox.borrow_mut().reserve(size)
@@ -126,6 +131,10 @@ impl Courier {
             Waiter::Client(pending) => {
                 count(pending.started);
                 pending.finish(request, reply);
+            }
+            Waiter::Part(gathering, index) => {
+                count(gathering.started());
+                gathering.take(index, reply);
             }
             Waiter::Then(then, sent) => {
                 count(sent);

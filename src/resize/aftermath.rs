@@ -16,7 +16,7 @@ use crate::topology::Node;
 pub const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Longer than the round trip to a distant replica, and short enough for the other links not to time out meanwhile.
-const REPLICA_WAIT_MS: &[u8] = b"500";
+const REPLICA_WAIT: Duration = Duration::from_millis(500);
 
 /// Deletes what a target has in the ranges that it takes over. Otherwise a key that was copied and then deleted, with
 /// nobody tracking it, would come back.
@@ -82,7 +82,10 @@ pub async fn await_replicas(wire: &mut Wire, marker: &Marker, replicas: u64) -> 
     }
     // WAIT is about this link's writes, so it gets one that comes after all the copies.
     marker.write(wire).await?;
-    let level = wire.ask("WAIT", &[replicas.to_string().as_bytes(), REPLICA_WAIT_MS]).await?;
+    let (replicas_wanted, millis) = (replicas.to_string(), REPLICA_WAIT.as_millis().to_string());
+    wire.allow(REPLICA_WAIT);
+    let level = wire.ask("WAIT", &[replicas_wanted.as_bytes(), millis.as_bytes()]).await?;
+    wire.allow(Duration::ZERO);
     Ok(level.frame().int().is_none_or(|level| level.unsigned_abs() >= replicas))
 }
 

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
+use super::changes::{ChangedKeys, ENTRY_OVERHEAD};
 use super::plan::{Fate, Plan};
 use super::sweep::{self, PAGE, Sweep};
-use super::tracker::{ENTRY_OVERHEAD, Tracker};
 use super::wire::{Dial, Fault, Wire, quote};
 use super::{preflight, streams};
+use crate::command::restore_ttl;
 use crate::topology::Node;
 
 /// A batch keeps a node from its clients for about a millisecond.
@@ -35,7 +36,7 @@ const STREAM_NAME_BYTES: usize = 256 << 20;
 
 pub struct Copier<'a> {
     plan: &'a Plan,
-    pub tracker: Tracker,
+    pub changes: ChangedKeys,
     source: Wire,
     outlets: Vec<Outlet>,
     sweep: Sweep,
@@ -74,19 +75,19 @@ struct Outlet {
 
 impl<'a> Copier<'a> {
     pub async fn start(dial: &Dial, plan: &'a Plan, node: &Node) -> Result<Self, Fault> {
-        let tracker = Tracker::start(dial, node).await?;
+        let changes = ChangedKeys::start(dial, node).await?;
         let targets = plan.targets.iter().filter(|target| target.name != node.name);
         Ok(Self {
             plan,
             source: dial.open(node).await?,
             outlets: try_join_all(targets.map(|target| Outlet::open(dial, target))).await?,
-            sweep: Sweep::over(tracker.databases().iter().copied()),
+            sweep: Sweep::over(changes.databases().iter().copied()),
             small_keys_in: None,
             streams: BTreeSet::new(),
             stream_bytes: 0,
-            streams_compared_at: tracker.vitals().stream_bookkeeping,
+            streams_compared_at: changes.vitals().stream_bookkeeping,
             work: Work::default(),
-            tracker,
+            changes,
         })
     }
 
@@ -123,12 +124,12 @@ impl<'a> Copier<'a> {
 
     /// Copies again all that had changed at the tracker's last poll.
     pub async fn catch_up(&mut self) -> Result<Work, Fault> {
-        let changed = self.tracker.take();
-        for db in self.tracker.databases().clone() {
+        let changed = self.changes.take();
+        for db in self.changes.databases().clone() {
             let moving = self.moving(db, changed.iter())?;
             self.copy(db, moving).await?;
         }
-        let bookkeeping = self.tracker.vitals().stream_bookkeeping;
+        let bookkeeping = self.changes.vitals().stream_bookkeeping;
         if std::mem::replace(&mut self.streams_compared_at, bookkeeping) != bookkeeping {
             self.compare_streams().await?;
         }
@@ -163,7 +164,7 @@ impl<'a> Copier<'a> {
     /// Measuring keys first is a fifth of the nodes' work. SCAN goes in the order of a seeded hash, so each page is a
     /// fair sample of the next, and after one of small keys it is skipped.
     async fn copy_page(&mut self, db: u32, keys: Vec<Moving>) -> Result<(), Fault> {
-        let (is_sample, memory) = (keys.len() >= BATCH_KEYS / 8, self.tracker.vitals().used_memory);
+        let (is_sample, memory) = (keys.len() >= BATCH_KEYS / 8, self.changes.vitals().used_memory);
         if self.small_keys_in == Some(db) && memory <= HOPELESS {
             for batch in keys.chunks(BATCH_KEYS) {
                 self.carry(db, batch, memory.min(SURPRISE)).await?;
@@ -248,7 +249,7 @@ impl<'a> Copier<'a> {
     async fn compare_streams(&mut self) -> Result<(), Fault> {
         self.settle().await?;
         self.work.streams_compared = self.streams.len();
-        for db in self.tracker.databases().clone() {
+        for db in self.changes.databases().clone() {
             let names = self.streams.range((db, Vec::new())..).take_while(|(of, _)| *of == db).map(|(_, key)| key);
             let mut streams = self.moving(db, names)?;
             streams.sort_by_key(|stream| stream.outlet);
@@ -339,16 +340,6 @@ impl Work {
         if bytes > self.biggest.0 {
             self.biggest = (bytes, key.into());
         }
-    }
-}
-
-/// RESTORE's TTL for a key with this PTTL, or `None` if the key is gone. To RESTORE zero means for ever, which would
-/// make a lock in its last millisecond permanent.
-fn restore_ttl(pttl: i64) -> Option<i64> {
-    match pttl {
-        -1 => Some(0),
-        0.. => Some(pttl.max(1)),
-        _ => None,
     }
 }
 

@@ -1,10 +1,11 @@
 //! What a resize needs from the part of the process that serves clients.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use crate::link::Moment;
 use crate::topology::Topology;
 
 /// Each method reaches every worker of this process, and its future resolves once all of them have complied.
@@ -35,5 +36,5 @@ pub trait DataPath: Send + Sync {
 
     /// Links are to be named `name`, and those with another name dropped. A new link may be used only if, once it is
     /// named, `valid_until` has not passed. Each renewal of a lease repeats the name with a later time.
-    fn set_link_name(&self, name: String, valid_until: Option<Instant>) -> BoxFuture<'_, ()>;
+    fn set_link_name(&self, name: String, valid_until: Option<Moment>) -> BoxFuture<'_, ()>;
 }

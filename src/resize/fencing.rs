@@ -15,7 +15,7 @@ pub fn link_name(identity: u64, lease: LeaseId) -> String {
 
 /// Some ringway's connection, as a node lists it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Link {
+pub struct Listed {
     id: i64,
     address: String,
     identity: u64,
@@ -23,7 +23,7 @@ pub struct Link {
     does_work: bool,
 }
 
-impl Link {
+impl Listed {
     fn parse(line: &str) -> Option<Self> {
         let field = |name: &str| line.split(' ').find_map(|field| field.strip_prefix(name));
         let name = field("name=ringway-")?;
@@ -40,11 +40,11 @@ impl Link {
 
 /// The links of the proxies that share this state. Fails if the node has any other ringway's, since that one would
 /// know nothing of a change.
-pub async fn own_links(wire: &mut Wire, identity: u64) -> Result<Vec<Link>, Fault> {
+pub async fn own_links(wire: &mut Wire, state: &State) -> Result<Vec<Listed>, Fault> {
     let links = links(wire).await?;
-    match links.iter().find(|link| link.identity != identity) {
+    match links.iter().find(|link| !state.store().recognises(link.identity)) {
         None => Ok(links),
-        Some(Link { address, .. }) => Err(Fault::Fatal(format!(
+        Some(Listed { address, .. }) => Err(Fault::Fatal(format!(
             "node {} is also used by another ringway, from {address}, that does not share this state; stop it for \
              the change, or keep the state of both in etcd",
             wire.name()
@@ -54,7 +54,7 @@ pub async fn own_links(wire: &mut Wire, identity: u64) -> Result<Vec<Link>, Faul
 
 /// Kills the links of proxies without a lease. For a hold, so it also fails as [`own_links`] does.
 pub async fn evict(wire: &mut Wire, state: &State) -> Result<(), Fault> {
-    let links = own_links(wire, state.store().identity()).await?;
+    let links = own_links(wire, state).await?;
     kill_lapsed(wire, state, links).await
 }
 
@@ -62,7 +62,7 @@ pub async fn evict(wire: &mut Wire, state: &State) -> Result<(), Fault> {
 /// commands that it has buffered from a link that was merely closed, and a late RESTORE could outlive a purge.
 pub async fn evict_predecessors(wire: &mut Wire, state: &State, lease: LeaseId) -> Result<(), Fault> {
     let mut links = links(wire).await?;
-    links.retain(|link| link.identity == state.store().identity() && link.id != wire.id());
+    links.retain(|link| state.store().recognises(link.identity) && link.id != wire.id());
     for link in links.iter().filter(|link| link.lease == lease && link.does_work) {
         kill(wire, link.id).await?;
     }
@@ -74,7 +74,7 @@ pub async fn rehearse(wire: &mut Wire) -> Result<(), Fault> {
     kill(wire, i64::MAX).await
 }
 
-async fn kill_lapsed(wire: &mut Wire, state: &State, mut links: Vec<Link>) -> Result<(), Fault> {
+async fn kill_lapsed(wire: &mut Wire, state: &State, mut links: Vec<Listed>) -> Result<(), Fault> {
     let view = state.view();
     links.retain(|link| !view.has_peer(link.lease));
     if links.is_empty() {
@@ -87,15 +87,15 @@ async fn kill_lapsed(wire: &mut Wire, state: &State, mut links: Vec<Link>) -> Re
     for link in &links {
         kill(wire, link.id).await?;
     }
-    if let Some(Link { address, .. }) = links.first() {
+    if let Some(Listed { address, .. }) = links.first() {
         tracing::info!(node = wire.name(), links = links.len(), %address, "closed the links of a proxy without a lease");
     }
     Ok(())
 }
 
-async fn links(wire: &mut Wire) -> Result<Vec<Link>, Fault> {
+async fn links(wire: &mut Wire) -> Result<Vec<Listed>, Fault> {
     let list = wire.call("CLIENT LIST", &[]).await?;
-    Ok(String::from_utf8_lossy(list.frame().bytes().unwrap_or_default()).lines().filter_map(Link::parse).collect())
+    Ok(String::from_utf8_lossy(list.frame().bytes().unwrap_or_default()).lines().filter_map(Listed::parse).collect())
 }
 
 async fn kill(wire: &mut Wire, id: i64) -> Result<(), Fault> {
@@ -106,13 +106,13 @@ async fn kill(wire: &mut Wire, id: i64) -> Result<(), Fault> {
 mod tests {
     use super::*;
 
-    fn listed(name: &str) -> Option<Link> {
-        Link::parse(&format!("id=7 addr=10.0.0.1:5000 laddr=10.0.0.2:6379 fd=8 name={name} age=1 lib-name=x"))
+    fn listed(name: &str) -> Option<Listed> {
+        Listed::parse(&format!("id=7 addr=10.0.0.1:5000 laddr=10.0.0.2:6379 fd=8 name={name} age=1 lib-name=x"))
     }
 
     #[test]
     fn a_link_is_known_by_its_name() {
-        let link = |does_work| Link { id: 7, address: "10.0.0.1:5000".into(), identity: 1, lease: 2, does_work };
+        let link = |does_work| Listed { id: 7, address: "10.0.0.1:5000".into(), identity: 1, lease: 2, does_work };
         assert_eq!(listed(&link_name(1, 2)), Some(link(false)));
         assert_eq!(listed(&(link_name(1, 2) + WORK_SUFFIX)), Some(link(true)));
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, sleep_until};
 
 use super::context::Context;
+use crate::link::Moment;
 use crate::topology::{Lease, LeaseId, Peer, State, StoreError};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -17,13 +18,13 @@ const IDLE_TERM: Duration = Duration::from_secs(3600);
 pub struct Seat {
     pub lease: LeaseId,
     term: Option<Duration>,
-    pub valid_until: Option<Instant>,
+    pub valid_until: Option<Moment>,
 }
 
 impl Seat {
     /// Becomes a member. The state's view is then no older than that moment, so any later hold waits for this proxy.
     pub async fn take(state: &State, note: &Peer) -> Result<Self, StoreError> {
-        let asked = Instant::now();
+        let asked = Moment::now();
         let Lease { id, term } = state.store().grant().await?;
         state.store().announce(id, encode(note)).await?;
         state.refresh().await?;
@@ -31,11 +32,11 @@ impl Seat {
     }
 
     pub fn holds(&self, lease: LeaseId) -> bool {
-        self.lease == lease && self.valid_until.is_none_or(|until| Instant::now() < until)
+        self.lease == lease && self.valid_until.is_none_or(Moment::is_ahead)
     }
 
     /// The store counts from some time after `asked`. A tenth is given away in case its clock runs faster.
-    fn renewed(self, asked: Instant) -> Self {
+    fn renewed(self, asked: Moment) -> Self {
         Self { valid_until: self.term.map(|term| asked + term.mul_f32(0.9)), ..self }
     }
 }
@@ -50,7 +51,7 @@ pub async fn run(context: &Context) {
             _ = context.state.until(|view| !view.has_peer(seat.lease)) => {}
         }
         tracing::warn!("this proxy's lease has lapsed: it opens no links until it has caught up with the topology");
-        adopt(context, Seat { valid_until: Some(Instant::now()), ..seat }).await;
+        adopt(context, Seat { valid_until: Some(Moment::now()), ..seat }).await;
         rejoin(context).await;
         tracing::info!("this proxy has a new lease");
     }
@@ -68,12 +69,12 @@ async fn renew(context: &Context, seat: Seat) {
     let mut due = Instant::now();
     loop {
         sleep_until(due.into()).await;
-        let asked = Instant::now();
+        let asked = Moment::now();
         match context.state.store().renew(seat.lease).await {
             Ok(false) => return,
             Ok(true) => {
                 adopt(context, seat.renewed(asked)).await;
-                due = asked + interval;
+                due = asked.steady + interval;
             }
             Err(error) => {
                 tracing::debug!("cannot renew the lease: {error}");

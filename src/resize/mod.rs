@@ -16,6 +16,7 @@
 
 mod aftermath;
 mod census;
+mod changes;
 mod context;
 mod coordinator;
 mod copier;
@@ -36,7 +37,6 @@ mod startup;
 mod status;
 mod streams;
 mod sweep;
-mod tracker;
 mod transfer;
 mod transitions;
 mod vitals;

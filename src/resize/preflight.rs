@@ -9,9 +9,9 @@ use super::functions::Libraries;
 use super::plan::Plan;
 use super::vitals::Vitals;
 use super::wire::{Dial, Fault, Wire, quote};
-use super::{Refusal, fencing, tracker};
+use super::{Refusal, changes, fencing};
 use crate::own_keys;
-use crate::topology::Node;
+use crate::topology::{Node, State};
 
 /// Field TTLs, limiter windows and fences are in absolute time, so they shift by as much as the clocks differ.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
@@ -66,10 +66,10 @@ enum Durability {
 }
 
 /// Checks `plan` against the nodes, looking at about `sample` keys in each database of each.
-pub async fn run(dial: &Dial, identity: u64, plan: &Plan, sample: u64) -> Result<Forecast, Refusal> {
+pub async fn run(dial: &Dial, state: &State, plan: &Plan, sample: u64) -> Result<Forecast, Refusal> {
     let (targets, sources) = tokio::join!(
-        join_all(plan.targets.iter().map(|node| Party::meet(dial, identity, plan, node, sample))),
-        join_all(plan.sources.iter().map(|node| Party::meet(dial, identity, plan, node, sample))),
+        join_all(plan.targets.iter().map(|node| Party::meet(dial, state, plan, node, sample))),
+        join_all(plan.sources.iter().map(|node| Party::meet(dial, state, plan, node, sample))),
     );
     let mut forecast = Forecast::default();
     let mut targets = present_targets(plan, targets, &mut forecast.warnings)?;
@@ -179,10 +179,10 @@ async fn check_identities(dial: &Dial, plan: &Plan, targets: &[Party]) -> Result
 }
 
 impl Party {
-    async fn meet(dial: &Dial, identity: u64, plan: &Plan, node: &Node, sample: u64) -> Result<Self, Fault> {
+    async fn meet(dial: &Dial, state: &State, plan: &Plan, node: &Node, sample: u64) -> Result<Self, Fault> {
         let mut wire = dial.open(node).await?;
         let vitals = Vitals::read(&mut wire).await?;
-        fencing::own_links(&mut wire, identity).await?;
+        fencing::own_links(&mut wire, state).await?;
         let census = match plan.is_repoint() || vitals.is_cluster {
             true => Census::default(),
             false => Census::take(&mut wire, &vitals, plan, sample).await?,
@@ -207,7 +207,7 @@ impl Party {
         fencing::rehearse(&mut self.wire).await?;
         // The data path needs it to recall blocked commands for the hold.
         self.wire.call("CLIENT UNBLOCK", &[i64::MAX.to_string().as_bytes()]).await?;
-        tracker::listen(dial, self.wire.node()).await.map(drop)
+        changes::listen(dial, self.wire.node()).await.map(drop)
     }
 
     /// Tries the commands that a target will get, in forms that store nothing.

@@ -156,7 +156,7 @@ impl Resizer {
         let current = &view.record.topology;
         let plan = Plan::new(current.build()?, edit.apply(current)?, options);
         let dial = self.context.dial(self.context.lease(), "");
-        let forecast = preflight::run(&dial, self.state().store().identity(), &plan, sample).await?;
+        let forecast = preflight::run(&dial, self.state(), &plan, sample).await?;
         Ok((view, plan, forecast))
     }
 

@@ -1,7 +1,7 @@
 //! Deciding which topology a proxy starts with, and refusing one that would not find the nodes' data.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
@@ -11,6 +11,7 @@ use super::membership::Seat;
 use super::sweep::{PAGE, Sweep};
 use super::vitals::Vitals;
 use super::wire::{Dial, Fault, Wire, quote};
+use crate::link::Moment;
 use crate::net::Dialer;
 use crate::own_keys;
 use crate::ring;
@@ -68,7 +69,7 @@ impl Opened {
     }
 
     /// The first arguments for [`super::DataPath::set_link_name`].
-    pub fn link_name(&self) -> (String, Option<Instant>) {
+    pub fn link_name(&self) -> (String, Option<Moment>) {
         (fencing::link_name(self.state.store().identity(), self.seat.lease), self.seat.valid_until)
     }
 }

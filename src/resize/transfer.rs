@@ -67,7 +67,7 @@ impl<'a> Transfer<'a> {
 
     /// Whether so many keys have changed that they should not wait for the end of the first pass.
     pub fn is_behind(&self) -> bool {
-        self.copiers.iter().any(|copier| copier.tracker.is_behind())
+        self.copiers.iter().any(|copier| copier.changes.is_behind())
     }
 
     /// One slice of the first pass, sized for `rate` keys a second.
@@ -92,7 +92,7 @@ impl<'a> Transfer<'a> {
         self.keep_alive().await?;
         let plan = self.plan;
         tokio::try_join!(
-            try_join_all(self.copiers.iter_mut().map(|copier| copier.tracker.poll(plan))),
+            try_join_all(self.copiers.iter_mut().map(|copier| copier.changes.poll(plan))),
             try_join_all(self.targets.iter_mut().filter(|_| plan.copy).map(Party::kept_all)),
         )?;
         Ok(())
@@ -114,7 +114,7 @@ impl<'a> Transfer<'a> {
     pub async fn drain(&mut self, state: &State) -> Result<Work, Fault> {
         try_join_all(self.sources.iter_mut().map(|source| fencing::evict(&mut source.wire, state))).await?;
         let plan = self.plan;
-        try_join_all(self.copiers.iter_mut().map(|copier| copier.tracker.poll(plan))).await?;
+        try_join_all(self.copiers.iter_mut().map(|copier| copier.changes.poll(plan))).await?;
         self.catch_up().await
     }
 
@@ -122,7 +122,7 @@ impl<'a> Transfer<'a> {
     pub async fn undelivered(&mut self) -> Result<Option<String>, Fault> {
         for (Party { wire, .. }, copier) in self.sources.iter_mut().zip(&self.copiers) {
             let leaves = self.plan.leaves(wire.node());
-            for &db in copier.tracker.databases().iter().filter(|_| leaves) {
+            for &db in copier.changes.databases().iter().filter(|_| leaves) {
                 wire.select(db).await?;
                 if wire.call("EXISTS", &[own_keys::JOURNAL]).await?.frame().int() != Some(0) {
                     return Ok(Some(wire.name().into()));
@@ -155,7 +155,7 @@ impl<'a> Transfer<'a> {
     }
 
     fn backlog(&self) -> usize {
-        self.copiers.iter().map(|copier| copier.tracker.backlog()).sum()
+        self.copiers.iter().map(|copier| copier.changes.backlog()).sum()
     }
 
     async fn catch_up(&mut self) -> Result<Work, Fault> {

@@ -127,7 +127,12 @@ impl Wire {
 
     /// Stretches the timeout for work on values of this size, until the next call.
     pub fn allow_for(&mut self, bytes: u64) {
-        self.control.set_timeout(self.timeout + Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND));
+        self.allow(Duration::from_secs(bytes / SLOWEST_BYTES_PER_SECOND));
+    }
+
+    /// Stretches the timeout by this much, until the next call.
+    pub fn allow(&mut self, more: Duration) {
+        self.control.set_timeout(self.timeout + more);
     }
 
     /// Turns an error reply to `command` into a fault.

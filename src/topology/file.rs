@@ -5,7 +5,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, future};
 
@@ -36,6 +36,8 @@ pub struct FileStore(Arc<Files>);
 struct Files {
     path: PathBuf,
     identity: u64,
+    /// That of the process whose lock this one waited for, once it has gone.
+    predecessor: OnceLock<u64>,
     /// The mutex also puts writes in order.
     lock: Mutex<Lock>,
     snapshot: watch::Sender<Snapshot>,
@@ -64,8 +66,7 @@ impl FileStore {
             lock = if try_lock(&file).map_err(failed)? {
                 // The lock file hands the identity down, so that a restarted proxy knows its predecessor's links
                 // from those of a proxy that runs on a copy of the record.
-                let inherited = io::read_to_string(&file).ok().and_then(|text| u64::from_str_radix(&text, 16).ok());
-                identity = inherited.unwrap_or(identity);
+                identity = signature(&file).unwrap_or(identity);
                 sign(&file, identity).map_err(failed)?;
                 Lock::Held { _file: file }
             } else if access == Access::Succeed {
@@ -78,7 +79,13 @@ impl FileStore {
         if matches!(lock, Lock::Awaited(_)) {
             snapshot.members.push(Member { lease: PREDECESSOR, note: Arc::default() });
         }
-        let files = Files { path, identity, lock: Mutex::new(lock), snapshot: watch::Sender::new(snapshot) };
+        let files = Files {
+            path,
+            identity,
+            predecessor: OnceLock::new(),
+            lock: Mutex::new(lock),
+            snapshot: watch::Sender::new(snapshot),
+        };
         files.load().map_err(|error| unavailable(&files.path, error))?;
         Ok(Self(Arc::new(files)))
     }
@@ -97,6 +104,10 @@ impl FileStore {
 impl Store for FileStore {
     fn identity(&self) -> u64 {
         self.0.identity
+    }
+
+    fn recognises(&self, identity: u64) -> bool {
+        identity == self.0.identity || self.0.predecessor.get() == Some(&identity)
     }
 
     fn read(&self) -> Pending<'_, Snapshot> {
@@ -225,6 +236,7 @@ impl Files {
         let acquired = try_lock(file)?;
         self.load()?;
         if acquired {
+            self.predecessor.get_or_init(|| signature(file).unwrap_or(self.identity));
             sign(file, self.identity)?;
             *lock = Lock::Held { _file: file.try_clone()? };
             self.edit(|snapshot| snapshot.members.retain(|member| member.lease != PREDECESSOR));
@@ -274,6 +286,10 @@ fn try_lock(file: &File) -> io::Result<bool> {
         Err(TryLockError::WouldBlock) => Ok(false),
         Err(TryLockError::Error(error)) => Err(error),
     }
+}
+
+fn signature(lock: &File) -> Option<u64> {
+    u64::from_str_radix(&io::read_to_string(lock).ok()?, 16).ok()
 }
 
 fn sign(lock: &File, identity: u64) -> io::Result<()> {

@@ -20,6 +20,11 @@ pub trait Store: fmt::Display + Send + Sync {
     /// The same number for all the proxies that share this store, and for no others. It goes into their links' names.
     fn identity(&self) -> u64;
 
+    /// Whether links with this identity are of a proxy that uses this store, or has left it to this one.
+    fn recognises(&self, identity: u64) -> bool {
+        identity == self.identity()
+    }
+
     /// A snapshot that reflects every write that was acknowledged, to anyone, before the call.
     fn read(&self) -> Pending<'_, Snapshot>;
 

@@ -32,7 +32,7 @@ pub async fn unclamp(admin: &Admin, request: Request<'_>) -> Result<Value, Strin
 }
 
 pub fn list(admin: &Admin) -> Value {
-    Value::array(admin.proxy.hot.tracker.clamps().into_iter().map(|(rule, source)| {
+    Value::array(admin.proxy.hot.keys.clamps().into_iter().map(|(rule, source)| {
         Value::map([
             ("glob", rule.glob.into()),
             ("per_second", rule.per_second.into()),
@@ -45,7 +45,7 @@ pub fn list(admin: &Admin) -> Value {
 pub fn apply_stored(admin: &Admin) {
     let view = admin.resizer.state().view();
     match Overrides::decode(&view.clamps.content) {
-        Ok(overrides) => admin.proxy.hot.tracker.set_overrides(view.clamps.revision, overrides),
+        Ok(overrides) => admin.proxy.hot.keys.set_overrides(view.clamps.revision, overrides),
         Err(error) => tracing::warn!(%error, "the stored clamps cannot be read; the next PROXY CLAMP replaces them"),
     }
 }

@@ -93,7 +93,7 @@ impl From<HotKey> for Value {
 
 async fn stats(admin: &Admin) -> Value {
     admin.proxy.flush_taps().await;
-    let stats = admin.proxy.hot.tracker.stats(Instant::now());
+    let stats = admin.proxy.hot.keys.stats(Instant::now());
     let (active, warm) = (&stats.active, &stats.warm);
     Value::map([
         ("keys", active.nodes.into()),

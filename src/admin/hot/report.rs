@@ -63,11 +63,11 @@ pub async fn report(admin: &Admin, count: usize, order: Order, reach: Reach) -> 
     };
     digest.rows.truncate(count);
 
-    let (placement, tracker) = (admin.proxy.placement(), &admin.proxy.hot.tracker);
+    let (placement, tracker) = (admin.proxy.placement(), &admin.proxy.hot.keys);
     let (threshold, cache) = (tracker.settings().threshold, tracker.cache());
     let describe = |row: Row| {
         let topology = &placement.topology;
-        let node = row.whole_key().map(|key| topology.nodes()[topology.ring().locate(row.db, key)].name.clone());
+        let node = row.whole_key().map(|key| topology.owner(row.db, key).name.clone());
         let node_share = node.as_ref().map(|node| row.share_of(digest.nodes.get(node).copied().unwrap_or(0)));
         let cacheable = cache.as_ref().is_some_and(|cache| cache.covers(&row.key));
         HotKey { limit: tracker.limit(&row.key), hot: row.per_second >= threshold, cacheable, row, node, node_share }
@@ -86,7 +86,7 @@ pub async fn keep_publishing(admin: Arc<Admin>) {
 
 impl Digest {
     fn take(admin: &Admin, rankings: &[(usize, Order)]) -> Digest {
-        let (tracker, now) = (&admin.proxy.hot.tracker, Instant::now());
+        let (tracker, now) = (&admin.proxy.hot.keys, Instant::now());
         let mut digest = Digest::default();
         for &(count, order) in rankings {
             let mut rows = tracker.report(count, order, now);

@@ -29,7 +29,7 @@ pub struct Node {
     pub error: Option<String>,
     requests: u64,
     errors: u64,
-    latency_us: u64,
+    total_latency_us: u64,
 }
 
 /// The reply to `PROXY STATUS`.
@@ -111,7 +111,7 @@ impl Node {
         Some(Load {
             requests: rate(requests),
             errors: rate(self.errors.saturating_sub(old.errors)),
-            mean_latency_us: self.latency_us.saturating_sub(old.latency_us).checked_div(requests),
+            mean_latency_us: self.total_latency_us.saturating_sub(old.total_latency_us).checked_div(requests),
             trend: extended(load.unwrap_or_default().trend, rate(requests)),
         })
     }

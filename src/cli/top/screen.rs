@@ -200,8 +200,7 @@ mod tests {
     fn model() -> Model {
         let (mut model, start) = (Model::new("redis://proxy:6380".into(), Default::default()), Instant::now());
         for step in [1, 2] {
-            let node =
-                json!({"name": "a", "status": "up", "share": 1, "requests": 3000 * step, "latency_us": 750_000 * step});
+            let node = json!({"name": "a", "status": "up", "share": 1, "requests": 3000 * step, "total_latency_us": 750_000 * step});
             let resize = json!({"state": "copying", "change": "add b", "keys_copied": 1200, "keys_total": 1000});
             model.update(Ok(Reading {
                 at: start + Duration::from_secs(2 * step),

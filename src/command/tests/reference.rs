@@ -76,7 +76,7 @@ fn treatment(serve: Serve) -> (String, &'static str) {
         Serve::Keyed => ("Sent to the key's node.", YES),
         Serve::Split(Split::Mget | Split::Mset | Split::Sum) => ("[Split](#keys-on-several-nodes) by node.", EACH),
         Serve::Msetnx => ("Across nodes, [checked and then set](#keys-on-several-nodes).", ONE),
-        Serve::Msetex => ("Across nodes, split; with `NX` or `XX`, [checked and then set](#keys-on-several-nodes).", ONE),
+        Serve::Msetex => ("Across nodes, each node sets its own keys; with `NX` or `XX`, [checked and then set](#keys-on-several-nodes).", ONE),
         Serve::Gather | Serve::Copy => ("Across nodes, the inputs are [gathered](#keys-on-several-nodes).", ONE),
         Serve::Sort => ("Across nodes, the key and those that its `BY` and `GET` patterns name are [gathered](#keys-on-several-nodes).", ONE),
         Serve::Move(_) => ("Across nodes, the value is [moved](#keys-on-several-nodes).", ONE),

@@ -15,7 +15,11 @@ pub fn serve(call: Call, command: Connection) -> Outcome<Action> {
         Connection::Auth => call.in_order(auth),
         // These change the client's links, and what was sent on the old ones must not be overtaken.
         Connection::Hello => call.in_order(hello),
-        Connection::Reset => call.in_order(reset),
+        Connection::Reset => {
+            // At once, so that no push can come behind the reply.
+            leave_modes(call.session);
+            call.in_order(reset)
+        }
         Connection::Select => call.in_order(|call| {
             call.session.db.set(database(call, 1)?);
             Ok(Value::OK)
@@ -105,6 +109,6 @@ fn reset(call: Call) -> Outcome {
     session.protocol.take();
     session.account.replace(settings.accounts.anonymous());
     session.state.labels.borrow_mut().reset();
-    leave_modes(session);
+    session.reconsider();
     Ok(Value::status("RESET"))
 }

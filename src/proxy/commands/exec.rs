@@ -98,19 +98,22 @@ impl Cut {
             audit::record(call.worker(), "multi", call.db(), keys.iter().copied(), spread == Spread::Nodes);
             call.worker().counters.add(Event::Split, usize::from(spread == Spread::Nodes));
         }
-        let mut cut = Self::default();
+        let (mut cut, settings) = (Self::default(), call.worker().settings());
+        let too_large =
+            |limit: &str| Err(Value::error([ABORTED_BECAUSE, b"it is larger than ", limit.as_bytes()].concat()));
         for call in calls() {
             let piece = cut.add(call, spread.node())?;
             cut.pieces.push(piece);
+            // Scripts grow by their bodies, and a node hangs up on a transaction that is too large for it.
+            let sizes = || cut.shares.iter().map(|share| share.requests.len() + EXEC.len());
+            if sizes().any(|size| size.max(queue.size) >= settings.knowledge.facts.request_limit) {
+                return too_large("a node's client-query-buffer-limit");
+            }
+            if sizes().sum::<usize>() > settings.config.limits.transaction_size.saturating_add(queue.size) {
+                return too_large("limits.transaction_size, with its scripts' bodies");
+            }
         }
         cut.shares.iter_mut().for_each(|share| share.requests.extend_from_slice(EXEC));
-        // Scripts have grown by their bodies, and a node hangs up on a transaction that is too large for it.
-        let limit = call.worker().settings().knowledge.facts.request_limit;
-        if cut.shares.iter().any(|share| share.requests.len().max(queue.size) >= limit) {
-            return Err(Value::error(
-                [ABORTED_BECAUSE, b"it is larger than a node's client-query-buffer-limit"].concat(),
-            ));
-        }
         Ok(cut)
     }
 

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::placing::{self, Spread};
 use super::{SYNTAX, database};
-use crate::command::is_option;
+use crate::command::{is_option, restore_ttl};
 use crate::own_keys;
 use crate::proxy::action::{Action, Outcome};
 use crate::proxy::call::{Call, request, transaction};
@@ -106,7 +106,7 @@ impl Scratch {
         let product =
             |node: usize| call.routes.nodes[node].upstream.facts().map(|it| (it.server.clone(), it.version.clone()));
         self.foreign |= product(source) != product(self.node);
-        let ttl = if self.keep_ttl { restore_ttl(ttl.int().unwrap_or(-1)) } else { SCRATCH_TTL };
+        let ttl = if self.keep_ttl { ttl.int().and_then(restore_ttl).unwrap_or(0) } else { SCRATCH_TTL };
         let name = [&self.prefix, key].concat();
         self.restores.push(request(&[b"RESTORE", &name, ttl.to_string().as_bytes(), dump, b"REPLACE"]));
         self.names.push(name);
@@ -138,11 +138,6 @@ impl Scratch {
     }
 }
 
-/// RESTORE's TTL for a key with this PTTL. To RESTORE, 0 means for ever.
-pub fn restore_ttl(pttl: i64) -> i64 {
-    if pttl < 0 { 0 } else { pttl.max(1) }
-}
-
-fn too_large(call: Call) -> Value {
+pub fn too_large(call: Call) -> Value {
     placing::cross_slot(call, "they are too large to copy in one request")
 }

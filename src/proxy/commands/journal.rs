@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::gather::restore_ttl;
+use crate::command::restore_ttl;
 use crate::own_keys;
 use crate::proxy::action::Outcome;
 use crate::proxy::call::{request, success};
@@ -123,7 +123,7 @@ impl<'a> Entry<'a> {
     }
 
     pub async fn put(&self, worker: &Rc<Worker>, routes: &Routes, end: End<'_>) -> Outcome<()> {
-        let ttl = restore_ttl(self.ttl).to_string();
+        let ttl = restore_ttl(self.ttl).unwrap_or(0).to_string();
         let command: &[&[u8]] = match end.place {
             Place::Left => &[b"LPUSH", end.key, self.value],
             Place::Right => &[b"RPUSH", end.key, self.value],

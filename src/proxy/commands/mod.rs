@@ -10,6 +10,7 @@ mod journal;
 mod keyspace;
 mod monitor;
 mod moves;
+mod notification;
 mod placing;
 mod pops;
 mod pubsub;

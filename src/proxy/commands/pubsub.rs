@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::notification;
 use super::server::surplus_arguments;
 use super::subscriptions::{self, Kind};
 use crate::command::{PubSub, Serve};
@@ -16,7 +17,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 
 pub fn serve(call: Call, command: PubSub) -> Outcome<Action> {
     let subscribe = |kind| call.in_steps(async move |call| subscriptions::subscribe(call, kind).await);
-    let unsubscribe = |kind| call.in_steps(async move |call| subscriptions::unsubscribe(call, kind).await);
+    let unsubscribe = |kind| call.in_order(move |call| Ok(subscriptions::unsubscribe(call, kind)));
     let census = &call.worker().proxy.registries.subscriptions;
     let channels = |kind| match call.request.len() {
         2 | 3 => {
@@ -34,9 +35,9 @@ pub fn serve(call: Call, command: PubSub) -> Outcome<Action> {
         PubSub::Subscribe => subscribe(Kind::Channel),
         PubSub::Psubscribe => subscribe(Kind::Pattern),
         PubSub::Ssubscribe => subscribe(Kind::Shard),
-        PubSub::Unsubscribe => unsubscribe(Kind::Channel),
-        PubSub::Punsubscribe => unsubscribe(Kind::Pattern),
-        PubSub::Sunsubscribe => unsubscribe(Kind::Shard),
+        PubSub::Unsubscribe => unsubscribe(Kind::Channel)?,
+        PubSub::Punsubscribe => unsubscribe(Kind::Pattern)?,
+        PubSub::Sunsubscribe => unsubscribe(Kind::Shard)?,
         PubSub::Publish | PubSub::Spublish => publish(call, command),
         PubSub::Channels => channels(Kind::Channel)?.into(),
         PubSub::Shardchannels => channels(Kind::Shard)?.into(),
@@ -48,7 +49,7 @@ pub fn serve(call: Call, command: PubSub) -> Outcome<Action> {
 
 fn publish(call: Call, command: PubSub) -> Action {
     let routes = call.routes;
-    let node = match subscriptions::keyspace_event(call.arg(1), call.arg(2)) {
+    let node = match notification::subject(call.arg(1), call.arg(2)) {
         // Channels know no databases.
         _ if command == PubSub::Spublish => routes.ring().locate(u32::MAX, call.arg(1)),
         Some((db, key)) => routes.ring().locate(db, key),

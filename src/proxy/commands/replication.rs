@@ -15,16 +15,29 @@ use crate::proxy::call::{Call, request, success, transaction};
 use crate::proxy::waiter::exchange;
 use crate::resp::{Frame, Protocol, Value};
 
+/// The shortest timeout, since zero is for ever.
+const AT_ONCE: Duration = Duration::from_millis(1);
+
 pub fn serve(call: Call) -> Outcome<Action> {
     let timeout = millis(call, call.request.len() - 1)?;
-    // Inside MULTI it reports what is so just now.
-    let timeout = if call.queued { Duration::from_millis(1) } else { timeout };
     Ok(call.blocking(async move |call| {
+        // Inside MULTI it reports what is so just now.
+        if call.queued {
+            return ask_nodes(call, AT_ONCE).await;
+        }
         let wait = Wait::begin(call.session, Duration::ZERO);
         tokio::select! {
-            counts = ask_nodes(call, timeout) => counts,
-            () = wait.interruption() => wait.give_up(if call.spec.name == "wait" { 0.into() } else { Value::array([0, 0]) }),
+            counts = ask_nodes(call, timeout) => return counts,
+            () = wait.interruption() => {}
         }
+        // On Redis it would not have blocked at all if enough have the writes, so the client is then owed its reply.
+        let counts = ask_nodes(call, AT_ONCE).await?;
+        let reached = match &counts {
+            Value::Array(counts) => counts.as_slice(),
+            count => std::slice::from_ref(count),
+        };
+        let is_enough = |(index, count)| matches!(count, &Value::Int(count) if Some(count) >= call.request.int(index));
+        if (1..).zip(reached).all(is_enough) { Ok(counts) } else { wait.give_up(counts) }
     }))
 }
 

@@ -1,11 +1,15 @@
 //! SORT, whose BY and GET patterns reach keys that only its input can tell.
 
-use super::gather::Scratch;
+use super::gather::{Scratch, too_large};
 use super::placing::{self, Spread};
 use crate::command::is_option;
 use crate::glob::Glob;
 use crate::proxy::action::{Action, Outcome};
 use crate::proxy::call::{Call, request};
+
+/// What a key that is looked up costs: so many copies of its name in the commands that fetch it, and so many bytes more.
+const LOOKUP_COPIES: usize = 4;
+const LOOKUP_OVERHEAD: usize = 256;
 
 pub fn serve(call: Call) -> Outcome<Action> {
     let patterns = patterns(call);
@@ -37,7 +41,15 @@ async fn across_nodes(call: Call<'_>, mut renamed: Vec<usize>) -> Outcome {
     }
     let elements = replies.flat_map(|elements| elements.items()).filter_map(|element| element.bytes());
     let looked_up = |element| renamed.iter().filter_map(move |&index| substitute(call.arg(index), element));
-    let keys: Vec<_> = elements.flat_map(looked_up).collect();
+    let (mut keys, mut size, limits) = (Vec::new(), 0, call.worker().settings().request_limits);
+    for key in elements.flat_map(looked_up) {
+        size += LOOKUP_COPIES * key.len() + LOOKUP_OVERHEAD;
+        // The UNLINK of the copies has three arguments more.
+        if size > limits.size || keys.len() + 3 >= limits.arguments {
+            return Err(too_large(call));
+        }
+        keys.push(key);
+    }
     scratch.fetch(call, keys.iter().map(Vec::as_slice).filter(|other| *other != key)).await?;
     renamed.push(1);
     scratch.run(call, &renamed).await

@@ -9,47 +9,51 @@ use crate::ring::LANES;
 
 /// A command's keys, sorted by node.
 struct Shares {
-    /// Each node with the argument indexes of its keys.
-    nodes: Vec<(usize, Vec<usize>)>,
+    /// Each node with the number of its keys.
+    nodes: Vec<(usize, usize)>,
     /// For each key in the command's order, its node's place in `nodes`.
-    order: Vec<usize>,
+    order: Vec<u32>,
 }
 
 impl Shares {
     fn of(call: Call) -> Self {
-        let keys = call.spec.keys(call.request);
+        let mut keys = call.keys();
         let mut shares = Self { nodes: Vec::new(), order: Vec::with_capacity(keys.len()) };
         let mut places = vec![None; call.routes.nodes.len()];
-        let (names, room): (Vec<_>, _) = (call.keys().collect(), keys.len().min(32));
-        let nodes = names.chunks(LANES).flat_map(|names| call.routes.ring().locate_several(call.db(), names));
-        for (index, node) in keys.zip(nodes) {
-            let place = *places[node].get_or_insert_with(|| {
-                shares.nodes.push((node, Vec::with_capacity(room)));
-                shares.nodes.len() - 1
-            });
-            shares.nodes[place].1.push(index);
-            shares.order.push(place);
+        while let count @ 1.. = keys.len().min(LANES) {
+            let several: [_; LANES] = std::array::from_fn(|_| keys.next().unwrap_or_default());
+            for &node in &call.routes.ring().locate_several(call.db(), &several[..count])[..count] {
+                let place = *places[node].get_or_insert_with(|| {
+                    shares.nodes.push((node, 0));
+                    shares.nodes.len() as u32 - 1
+                });
+                shares.nodes[place as usize].1 += 1;
+                shares.order.push(place);
+            }
         }
         shares
     }
 
     /// For each node, `name` with that node's keys, each of which brings `width` arguments.
     fn parts(&self, call: Call, name: &[u8], width: usize) -> Vec<Part> {
-        self.framed(call, width, |_| vec![name.to_vec()], &[])
+        self.framed(call, width, |bytes, keys| {
+            write::array(bytes, 1 + keys * width);
+            write::bulk(bytes, name);
+        })
     }
 
-    /// The same with more around the keys: `head` is given their number.
-    fn framed(&self, call: Call, width: usize, head: impl Fn(usize) -> Vec<Vec<u8>>, tail: &[&[u8]]) -> Vec<Part> {
-        let part = |(node, keys): &(usize, Vec<usize>)| {
-            let head = head(keys.len());
-            let mut bytes = Vec::with_capacity(64 + call.request.bytes().len() * keys.len() / self.order.len());
-            write::array(&mut bytes, head.len() + keys.len() * width + tail.len());
-            head.iter().for_each(|arg| write::bulk(&mut bytes, arg));
-            keys.iter().for_each(|&index| bytes.extend_from_slice(call.request.wire(index, width)));
-            tail.iter().for_each(|arg| write::bulk(&mut bytes, arg));
-            Part::new(*node, bytes)
+    /// The same where `head`, given a node's number of keys, writes what comes before them.
+    fn framed(&self, call: Call, width: usize, head: impl Fn(&mut Vec<u8>, usize)) -> Vec<Part> {
+        let start = |&(node, keys): &(usize, usize)| {
+            let mut bytes = Vec::with_capacity(32 + call.request.bytes().len() * keys / self.order.len());
+            head(&mut bytes, keys);
+            Part::new(node, bytes)
         };
-        self.nodes.iter().map(part).collect()
+        let mut parts: Vec<_> = self.nodes.iter().map(start).collect();
+        for (index, &place) in call.spec.keys(call.request).zip(&self.order) {
+            parts[place as usize].requests.extend_from_slice(call.request.wire(index, width));
+        }
+        parts
     }
 }
 
@@ -81,12 +85,14 @@ pub fn sum(replies: &[Frame]) -> i64 {
     replies.iter().filter_map(Frame::int).fold(0, i64::saturating_add)
 }
 
-fn interleave(order: &[usize], replies: &[Frame]) -> Value {
+fn interleave(order: &[u32], replies: &[Frame]) -> Value {
     let mut merged = Vec::with_capacity(replies.iter().map(|reply| reply.raw().len()).sum::<usize>() + 16);
     let mut values: Vec<_> = replies.iter().map(Frame::items).collect();
     write::array(&mut merged, order.len());
     for &place in order {
-        let Some(value) = values[place].next() else { return Value::error("ERR a node's reply to MGET is too short") };
+        let Some(value) = values[place as usize].next() else {
+            return Value::error("ERR a node's reply to MGET is too short");
+        };
         merged.extend_from_slice(value.raw());
     }
     Value::Raw(merged)
@@ -117,8 +123,13 @@ pub fn msetex(call: Call) -> Outcome<Action> {
             }
             let has = |word| options.clone().any(|index| is_option(call.request, index, word));
             let existing = if has("NX") { Some(0) } else { has("XX").then_some(count as i64) };
-            let tail: Vec<_> = options.clone().map(|index| call.arg(index)).collect();
-            let parts = shares.framed(call, 2, |keys| vec![call.arg(0).to_vec(), keys.to_string().into()], &tail);
+            let mut parts = shares.framed(call, 2, |bytes, keys| {
+                write::array(bytes, 2 + 2 * keys + options.len());
+                write::bulk(bytes, call.arg(0));
+                write::bulk(bytes, keys.to_string().as_bytes());
+            });
+            let tail = call.request.wire(options.start, options.len());
+            parts.iter_mut().for_each(|part| part.requests.extend_from_slice(tail));
             set_if(call, &shares, existing, parts).await
         }),
     })

@@ -106,7 +106,7 @@ impl Read {
         // Redis checks every stream before it consumes from any. Reading an empty stretch of history makes that check.
         if validate && consumes(call) {
             let harmless =
-                |(key, id): &(Vec<u8>, Vec<u8>)| (key.clone(), if id == b">" { BEYOND_ALL } else { id }.to_vec());
+                |(key, id): &(Vec<u8>, Vec<u8>)| (key.clone(), if is_readable(id) { BEYOND_ALL } else { id }.to_vec());
             try_join_all(self.streams.iter().map(|stream| ask(&harmless(stream)))).await?;
         }
         let (mut found, mut failure) = (Vec::new(), None);
@@ -128,6 +128,12 @@ impl Read {
             }
         }))
     }
+}
+
+/// Whether XREADGROUP takes the ID. Reading by it would consume, or count as a delivery.
+fn is_readable(id: &[u8]) -> bool {
+    let is_number = |part: &[u8]| str::from_utf8(part).is_ok_and(|part| part.parse::<u64>().is_ok());
+    id == b">" || id.splitn(2, |&byte| byte == b'-').all(is_number)
 }
 
 fn consumes(call: Call) -> bool {

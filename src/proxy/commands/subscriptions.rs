@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use parking_lot::RwLock;
 
+use super::notification;
 use crate::config::StateLocation;
 use crate::glob;
 use crate::own_keys;
@@ -149,7 +150,8 @@ pub async fn subscribe(call: Call<'_>, kind: Kind) -> Outcome {
     Ok(Value::Raw(replies))
 }
 
-pub async fn unsubscribe(call: Call<'_>, kind: Kind) -> Outcome {
+/// It waits for nothing: in RESP2, a message that came behind its reply would be taken for the next command's.
+pub fn unsubscribe(call: Call, kind: Kind) -> Value {
     let session = call.session;
     let mut names: Vec<_> = call.request.args().skip(1).map(<[u8]>::to_vec).collect();
     if names.is_empty() {
@@ -163,7 +165,7 @@ pub async fn unsubscribe(call: Call<'_>, kind: Kind) -> Outcome {
         leave(session, kind, &[name]);
         confirmation(session, kind, "unsubscribe", Some(name)).encode(call.protocol(), &mut replies);
     }
-    Ok(Value::Raw(replies))
+    Value::Raw(replies)
 }
 
 pub fn leave_all(session: &Session) {
@@ -251,7 +253,7 @@ fn deliver(worker: &Rc<Worker>, node: &Rc<Links>, push: Frame) {
     };
     let name = fields.next().unwrap_or_default();
     let channel = if kind == Kind::Pattern { fields.next().unwrap_or_default() } else { name };
-    let subject = keyspace_event(channel, fields.next().unwrap_or_default()).filter(|_| kind != Kind::Shard);
+    let subject = notification::subject(channel, fields.next().unwrap_or_default()).filter(|_| kind != Kind::Shard);
     if let Some((db, key)) = subject {
         // Copying and cleaning raise events on nodes that do not own the key.
         let routes = worker.routes();
@@ -270,15 +272,4 @@ fn deliver(worker: &Rc<Worker>, node: &Rc<Links>, push: Frame) {
             });
         }
     }
-}
-
-/// The database and the key that a message is about, if it is a keyspace notification.
-pub fn keyspace_event<'a>(channel: &'a [u8], payload: &'a [u8]) -> Option<(u32, &'a [u8])> {
-    let (rest, in_channel) = match channel.strip_prefix(b"__keyspace@") {
-        Some(rest) => (rest, true),
-        None => (channel.strip_prefix(b"__keyevent@")?, false),
-    };
-    let end = memchr::memmem::find(rest, b"__:")?;
-    let db = crate::resp::parse_int(&rest[..end])?.try_into().ok()?;
-    Some((db, if in_channel { &rest[end + 3..] } else { payload }))
 }

@@ -19,6 +19,7 @@ use crate::proxy::worker::Worker;
 use crate::resp::{Frame, OwnedRequest, Protocol, Reply, Value};
 
 const MOST_PREFIXES: usize = 1024;
+const MOST_PREFIX_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -27,6 +28,7 @@ pub struct Options {
     prefixes: Vec<Vec<u8>>,
     opt_in: bool,
     opt_out: bool,
+    /// Only reported. A node does not say who changed a key, and a write that is sent may yet change nothing.
     no_loop: bool,
     /// `CLIENT CACHING` has reversed the default for the next command.
     exception: bool,
@@ -144,8 +146,11 @@ fn reconcile(new: &mut Options, old: Option<&Options>) -> Result<(), String> {
         return Err(format!("ERR You can't switch OPTIN/OPTOUT mode {SWITCH}"));
     }
     let mut prefixes = old.map(|old| old.prefixes.clone()).unwrap_or_default();
-    if prefixes.len() + new.prefixes.len() > MOST_PREFIXES {
-        return Err(format!("ERR a client can track at most {MOST_PREFIXES} prefixes"));
+    let bytes: usize = prefixes.iter().chain(&new.prefixes).map(Vec::len).sum();
+    if prefixes.len() + new.prefixes.len() > MOST_PREFIXES || bytes > MOST_PREFIX_BYTES {
+        return Err(format!(
+            "ERR a client can track at most {MOST_PREFIXES} prefixes, of {MOST_PREFIX_BYTES} bytes in all"
+        ));
     }
     let kept = prefixes.len();
     for prefix in new.prefixes.drain(..) {
@@ -228,12 +233,12 @@ pub fn describe(session: &Session) -> Value {
 /// Notes the keys that a tracking client is about to read.
 pub fn note(call: Call) {
     let (id, worker) = (call.session.id, call.worker());
-    let (wanted, no_loop) = match call.session.state.tracking.borrow_mut().as_mut() {
+    let wanted = match call.session.state.tracking.borrow_mut().as_mut() {
         Some(options) if !options.broadcast => {
             let wanted = if options.opt_in { options.exception } else { !options.exception };
             options.exception &=
                 matches!(call.spec.serve, Serve::Transaction(Transaction::Multi) | Serve::Client(Client::Trackinginfo));
-            (wanted, options.no_loop)
+            wanted
         }
         _ => return,
     };
@@ -249,14 +254,6 @@ pub fn note(call: Call) {
                     table.weight.update(|total| total + if readers.is_empty() { weight(key, 1) } else { 1 });
                     readers.push(id);
                 }
-            } else if no_loop && call.spec.writes_key(call.request, index) {
-                // Zero is nobody's id, and leaves the weight as it was.
-                readers
-                    .get_mut(key)
-                    .into_iter()
-                    .flatten()
-                    .filter(|reader| **reader == id)
-                    .for_each(|reader| *reader = 0);
             }
         }
         false

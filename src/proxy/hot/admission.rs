@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::reads::Unanswered;
 use super::{batch_time, quoted};
 use crate::command::{Flags, Recipe, Serve, Split, Transaction};
-use crate::hot::{Access, Cache, Gate, Hot, Tap, Throttled, Ticket, Writing};
+use crate::hot::{Access, Cache, Checkpoint, Hot, Tap, Throttled, Ticket, Writing};
 use crate::proxy::action::Outcome;
 use crate::proxy::call::Call;
 use crate::proxy::worker::Worker;
@@ -18,7 +18,7 @@ const KEPT_TICKETS: usize = 1024;
 /// A worker's means of admitting commands.
 pub struct Desk {
     pub tap: Tap,
-    pub gate: Gate,
+    pub checkpoint: Checkpoint,
     pub unanswered: Unanswered,
     /// One for each key of the command that is being admitted.
     tickets: Vec<Ticket>,
@@ -26,8 +26,8 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(hot: &Arc<Hot>) -> Self {
-        let (tap, gate) = (Tap::new(hot, Instant::now()), Gate::new(hot));
-        Self { tap, gate, unanswered: Unanswered::default(), tickets: Vec::new() }
+        let (tap, checkpoint) = (Tap::new(hot, Instant::now()), Checkpoint::new(hot));
+        Self { tap, checkpoint, unanswered: Unanswered::default(), tickets: Vec::new() }
     }
 }
 
@@ -35,7 +35,7 @@ impl Desk {
 pub struct Admitted {
     /// That of its first key.
     pub(super) ticket: Ticket,
-    /// For a write, the gate's version when it was admitted.
+    /// For a write, the checkpoint's version when it was admitted.
     written_under: Option<u32>,
     /// The place in [`Unanswered`] of a plain read of a key that the cache covers.
     pub(super) cacheable: Option<u16>,
@@ -70,11 +70,11 @@ impl Default for Admitted {
 #[inline]
 pub fn admit(call: Call) -> Outcome<Admitted> {
     let desk = &mut *call.worker().hot.desk.borrow_mut();
-    if desk.gate.is_active() || !call.spec.sole_key {
+    if desk.checkpoint.is_active() || !call.spec.sole_key {
         return desk.examine(call);
     }
     let access = access(call, 1);
-    let written_under = (access == Access::Write).then(|| desk.gate.version());
+    let written_under = (access == Access::Write).then(|| desk.checkpoint.version());
     Ok(Admitted { ticket: desk.tap.touch(call.db(), call.arg(1), access), written_under, ..Admitted::default() })
 }
 
@@ -84,10 +84,10 @@ pub fn finished(worker: &Worker, admitted: Admitted, reply: Frame) {
     let desk = &mut *worker.hot.desk.borrow_mut();
     // A cache that was set up while this write was in flight has not heard of it.
     if let Some(version) = admitted.written_under
-        && desk.gate.is_active()
-        && desk.gate.version() != version
+        && desk.checkpoint.is_active()
+        && desk.checkpoint.version() != version
     {
-        desk.gate.cache().inspect(|cache| cache.invalidate_everything());
+        desk.checkpoint.cache().inspect(|cache| cache.invalidate_everything());
     }
     if let Some(place) = admitted.cacheable {
         desk.unanswered.leave(place);
@@ -108,14 +108,14 @@ impl Desk {
             let first = self.tickets.len();
             self.count(command);
             if command.spec.flags.has(Flags::WRITE) {
-                admitted.written_under = Some(self.gate.version());
+                admitted.written_under = Some(self.checkpoint.version());
             }
             if call.spec.serve == Serve::Transaction(Transaction::Exec) {
                 more.elements.push(self.tickets.get(first).copied().unwrap_or(Ticket::NONE));
             }
             false
         });
-        if let Err(throttled) = self.gate.charge(|| batch_time(call.worker())) {
+        if let Err(throttled) = self.checkpoint.charge(|| batch_time(call.worker())) {
             self.tap.clamped(self.tickets[throttled.position]);
             return Err(refusal(call, &throttled));
         }
@@ -124,7 +124,7 @@ impl Desk {
         if call.spec.serve == Serve::Split(Split::Mget) {
             more.elements.clone_from(&self.tickets);
         }
-        if let Some(cache) = self.gate.cache() {
+        if let Some(cache) = self.checkpoint.cache() {
             if call.spec.sole_key && call.spec.flags.has(Flags::CACHEABLE) {
                 admitted.cacheable = cache.covers(call.arg(1)).then(|| self.unanswered.enter(call, call.arg(1)));
             } else {
@@ -146,7 +146,7 @@ impl Desk {
         let mut count = |index| {
             let (key, access) = (call.arg(index), access(call, index));
             if !exempt {
-                self.gate.claim(call.db(), key, access, self.tickets.len());
+                self.checkpoint.claim(call.db(), key, access, self.tickets.len());
             }
             self.tickets.push(self.tap.touch(call.db(), key, access));
         };

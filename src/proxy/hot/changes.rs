@@ -48,7 +48,7 @@ pub fn are_heard(call: Call, node: usize, cache: &Arc<Cache>) -> bool {
 
 /// Listens for the cache that the settings now call for.
 pub fn follow_settings(worker: &Rc<Worker>) {
-    let (listening, cache) = (&worker.hot.listening, worker.proxy.hot.tracker.cache());
+    let (listening, cache) = (&worker.hot.listening, worker.proxy.hot.keys.cache());
     if listening.cache.borrow().as_ref().map(Arc::as_ptr) == cache.as_ref().map(Arc::as_ptr) {
         return;
     }
@@ -67,7 +67,7 @@ pub fn follow_settings(worker: &Rc<Worker>) {
 pub fn cut_over(worker: &Rc<Worker>) {
     if worker.index == STEWARD {
         start_afresh(worker);
-    } else if let Some(cache) = worker.proxy.hot.tracker.cache() {
+    } else if let Some(cache) = worker.proxy.hot.keys.cache() {
         cache.invalidate_everything();
     }
 }

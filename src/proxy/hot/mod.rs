@@ -28,17 +28,17 @@ use crate::hot::{Event, Hot, Row};
 const STEWARD: usize = 0;
 
 pub struct Shared {
-    pub tracker: Arc<Hot>,
+    pub keys: Arc<Hot>,
     heard: ArcSwapOption<changes::Heard>,
 }
 
 impl Shared {
     pub fn new(config: &Config) -> Self {
-        Self { tracker: Hot::new(&config.hotkeys, Instant::now()), heard: ArcSwapOption::empty() }
+        Self { keys: Hot::new(&config.hotkeys, Instant::now()), heard: ArcSwapOption::empty() }
     }
 
     pub fn reconfigure(&self, config: &Config) {
-        self.tracker.reconfigure(&config.hotkeys, Instant::now());
+        self.keys.reconfigure(&config.hotkeys, Instant::now());
     }
 }
 
@@ -52,7 +52,7 @@ pub struct Local {
 impl Local {
     pub fn new(shared: &Shared) -> Self {
         Self {
-            desk: RefCell::new(admission::Desk::new(&shared.tracker)),
+            desk: RefCell::new(admission::Desk::new(&shared.keys)),
             listening: changes::Listening::default(),
             node_requests: RefCell::default(),
         }
@@ -64,7 +64,7 @@ pub fn tick(worker: &Rc<Worker>) {
     flush(worker);
     if worker.index == STEWARD {
         changes::follow_settings(worker);
-        worker.proxy.hot.tracker.tick(Instant::now()).into_iter().for_each(|event| log(worker, event));
+        worker.proxy.hot.keys.tick(Instant::now()).into_iter().for_each(|event| log(worker, event));
     }
 }
 
@@ -93,7 +93,7 @@ fn flush(worker: &Rc<Worker>) {
         // A node that has been given a new address counts from zero again.
         let new = requests.checked_sub(seen.insert(name.clone(), requests).unwrap_or(0)).unwrap_or(requests);
         if new > 0 {
-            worker.proxy.hot.tracker.count_requests(name, new, now);
+            worker.proxy.hot.keys.count_requests(name, new, now);
         }
     }
 }

@@ -68,7 +68,7 @@ fn try_cache(call: Call, node: usize, place: u16, pending: Pending) -> Option<Pe
             && cache.warm(call.arg(1), now)
             && changes::are_heard(call, node, cache)
     };
-    let Some(cache) = desk.gate.cache().filter(usable) else { return Some(pending) };
+    let Some(cache) = desk.checkpoint.cache().filter(usable) else { return Some(pending) };
 
     let read = read(call);
     if let Some(reply) = desk.unanswered.is_alone(place).then(|| cache.get(read, now)).flatten() {

@@ -221,8 +221,13 @@ impl Coordinator<'_> {
         // After a long wait for the store the targets may have lost anything, and a cancel costs nothing.
         let is_fresh = || started.elapsed() < budget + VERDICT_GRACE;
         let committed = self.store(|record| transitions::commit(record, hold, &witness).filter(|_| is_fresh())).await;
-        // If the commit was stored but its answer lost, this task is dropped for the next phase all the same.
-        Ok(if committed.is_some() { None } else { over_budget(blame(&work)) })
+        if committed.is_some() {
+            return Ok(None);
+        }
+        // The commit may have been stored and only its answer lost, and then the targets are live. So nothing more is
+        // copied until the outcome has been read, which drops this task if it was a commit.
+        state.until(|view| view.record.step != hold).await;
+        Ok(over_budget(blame(&work)))
     }
 
     /// Passes a little time without letting the backlog grow.

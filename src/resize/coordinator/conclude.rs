@@ -119,7 +119,8 @@ impl Coordinator<'_> {
         })
     }
 
-    /// They do not after a flush through the proxy, which empties the targets too and is no cause for alarm.
+    /// They do not after a flush that reached both sides, which is no cause for alarm. One that left any in place cannot
+    /// be told from a loss.
     async fn originals_remain(&self, sources: &[&Node]) -> bool {
         let look = |node| async move { aftermath::has_originals(&mut self.dial.open(node).await?, &self.plan).await };
         join_all(sources.iter().copied().map(look)).await.into_iter().any(|found| found != Ok(false))

@@ -49,7 +49,7 @@ impl DataPath for Diary {
         self.note(format!("release {}", topology.epoch()))
     }
 
-    fn set_link_name(&self, name: String, _: Option<std::time::Instant>) -> BoxFuture<'_, ()> {
+    fn set_link_name(&self, name: String, _: Option<crate::link::Moment>) -> BoxFuture<'_, ()> {
         self.note(name)
     }
 }

@@ -42,7 +42,7 @@ pub async fn serve(
     commands(&mut sheet, &stats);
     nodes(&mut sheet, proxy, &stats);
     connections(&mut sheet, proxy, &stats);
-    hot_keys(&mut sheet, &proxy.hot.tracker, &named);
+    hot_keys(&mut sheet, &proxy.hot.keys, &named);
     resize(&mut sheet, resizer);
     match sheet.into_text() {
         Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
@@ -144,7 +144,7 @@ fn hot_keys(sheet: &mut Sheet, hot: &Hot, named: &[Key]) {
     let stats = hot.stats(Instant::now());
     for (name, help, level) in [
         ("ringway_hot_keys", "Keys that have passed hotkeys.threshold and not cooled.", stats.hot_keys),
-        ("ringway_tracked_keys", "Keys in the tracker's active generation.", stats.active.nodes),
+        ("ringway_counted_keys", "Keys in the tracker's active generation.", stats.active.nodes),
         ("ringway_clamps", "Clamp rules in force.", hot.clamps().len()),
         ("ringway_clamp_keys", "Keys that clamps are counting.", stats.clamp_keys),
         ("ringway_cache_entries", "Replies in the hot-key cache.", stats.cache.entries),

@@ -8,8 +8,9 @@ use tempfile::TempDir;
 
 use super::etcd::Etcd;
 use super::group::over;
-use crate::resize::rig::{UNHURRIED, change};
-use crate::support::{Client, Port, Redis, Signal, eventually};
+use crate::resize::rig::{UNHURRIED, change, moving_key, settle};
+use crate::support::relay::Action;
+use crate::support::{Client, Port, Redis, Relay, Signal, eventually};
 
 /// Lets a thread end even when the test fails.
 struct Stop<'a>(&'a AtomicBool);
@@ -68,4 +69,24 @@ fn a_proxy_with_a_state_file_is_replaced_without_a_refused_connection() {
 #[test]
 fn a_proxy_on_etcd_is_replaced_without_a_refused_connection() {
     is_replaced_without_a_refusal(&Etcd::start().url());
+}
+
+#[test]
+fn a_successor_kills_the_links_on_which_its_predecessor_was_copying() {
+    let (nodes, directory) = ([Redis::start(), Redis::start()], TempDir::new().unwrap());
+    let (state, yaml) = (directory.path().join("ringway.state"), format!("reuse_port: true\n{UNHURRIED}"));
+    let start = || over(&nodes[..1], state.to_str().unwrap()).yaml(&yaml).start();
+    let (mut old, key, relay) = (start(), moving_key("deleted"), Relay::to(&nodes[1].address()));
+    old.client().ok(["SET", &key, "v"]);
+    let restore = relay.on_request(&key, Action::Stall);
+    old.client().ok(format!("PROXY ADD {} NAME n1", relay.address()));
+    restore.wait();
+
+    let new = start();
+    assert_eq!(new.client().call(["DEL", &key]), 1);
+    old.kill();
+    assert_eq!(*settle(&mut new.client()).field("outcome"), "committed");
+    relay.resume();
+    eventually("the copy's links are gone", || !nodes[1].client().call("CLIENT LIST").text().contains("-resize"));
+    assert_eq!(new.client().call(["EXISTS", &key]), 0);
 }

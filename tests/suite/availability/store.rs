@@ -3,15 +3,17 @@
 use std::fs;
 use std::path::Path;
 use std::slice;
+use std::time::Duration;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, IsCa, KeyPair};
 use tempfile::TempDir;
 
 use super::etcd::{self, Etcd};
-use super::group::{Group, LONG_LEASE, has_clamp, over, wait_for_clamp};
+use super::group::{Group, LONG_LEASE, has_clamp, over, wait_for_clamp, wait_for_epoch};
 use crate::resize::history::History;
 use crate::resize::rig::change;
 use crate::support::relay::Action;
+use crate::support::wait::poll;
 use crate::support::{Port, Proxy, Redis, eventually};
 
 /// Asserts that a rule set through one proxy reaches the other.
@@ -110,6 +112,33 @@ fn a_commit_whose_answer_is_lost_still_ends_the_change() {
     lost.wait();
     assert_eq!(group.grown(1).field("holds").int(), 1);
     group.assert_intact(1, [history]);
+}
+
+#[test]
+fn a_coordinator_that_cannot_learn_of_its_commit_copies_nothing_more() {
+    /// Longer than a call to etcd takes to time out, and than the rest after a cancelled hold.
+    const CUT_OFF: Duration = Duration::from_secs(12);
+    let group = Group::start(2, "etcd: {lease: 60s}\nresize: {hold_budget: 2s}");
+    let keys: Vec<_> = (0..50).map(|number| format!("session:{number}")).collect();
+    let mut client = group.proxies[1].client();
+    keys.iter().for_each(|key| client.ok(["SET", key, "old"]));
+    group.grow_until("sealed");
+    let [lost, _] = ["response_put", "events"].map(|reply| group.relays[0].on_reply(reply, Action::Stall));
+    group.points.clear("sealed");
+    lost.wait();
+    group.relays[0].stall();
+    wait_for_epoch(&group.proxies[1], 2);
+
+    // The originals go, as if they had expired, after the keys have been given a new life on their new owner.
+    let moved = group.nodes[2].keys(0);
+    assert!(!moved.is_empty());
+    for key in &moved {
+        client.ok(["SET", key, "new"]);
+        group.nodes[..2].iter().for_each(|node| drop(node.client().call(["DEL", key])));
+    }
+    assert_eq!(poll(CUT_OFF, || moved.iter().find(|key| client.call(["GET", key]) != "new")), None);
+    group.relays[0].resume();
+    group.grown(1);
 }
 
 #[test]

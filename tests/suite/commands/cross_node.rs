@@ -228,3 +228,15 @@ fn strict_still_splits_the_simple_commands() {
     pair.agree_each(["MSET in0 a in1 b in2 c", "MGET in2 in1 in0", "EXISTS in0 in1", "TOUCH in1 in2"]);
     pair.agree_each(["DEL in0 in1", "UNLINK in1 in2"]);
 }
+
+#[test]
+fn reading_the_history_of_streams_on_several_nodes_counts_as_one_delivery() {
+    let mut pair = Pair::start(3);
+    for stream in ["in0", "in1"] {
+        pair.agree_each([format!("XADD {stream} 1-1 f v"), format!("XGROUP CREATE {stream} g 0")]);
+    }
+    pair.agree_each(["> >", "0 0-0", "0 bad", "0 $"].map(|ids| format!("XREADGROUP GROUP g c STREAMS in0 in1 {ids}")));
+    for stream in ["in0", "in1"] {
+        assert_eq!(pair.fleet.client().call(format!("XPENDING {stream} g - + 1"))[0][3], 2);
+    }
+}

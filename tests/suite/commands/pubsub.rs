@@ -3,8 +3,9 @@
 use crate::support::pair::Twin;
 use crate::support::process::raise_file_limit;
 use crate::support::redis::at_least;
+use crate::support::relay::Action;
 use crate::support::wait::MOMENT;
-use crate::support::{Client, Fleet, Pair, Redis, eventually};
+use crate::support::{Client, Fleet, Pair, Proxy, Redis, Relay, Reply, eventually};
 
 /// Sends a command, and agrees on the `count` replies or pushes that it causes.
 #[track_caller]
@@ -215,4 +216,37 @@ fn five_thousand_subscribers_cost_each_node_a_few_connections() {
     for mut node in fleet.nodes.iter().map(Redis::client) {
         assert!(node.counter("connected_clients") < 20);
     }
+}
+
+#[test]
+fn no_message_follows_the_reply_that_ends_a_subscription() {
+    let fleet = Fleet::with(1, "workers: 1");
+    let (mut client, mut publisher) = (fleet.client(), fleet.nodes[0].client());
+    for last in ["UNSUBSCRIBE news", "RESET"].repeat(20) {
+        client.call("SUBSCRIBE news");
+        // The proxy finds the request and the message waiting together.
+        fleet.proxy.freeze();
+        client.send(last);
+        publisher.call("PUBLISH news late");
+        fleet.proxy.thaw();
+        while matches!(client.read(), Reply::Array(items) if items[0] == "message") {}
+        assert_eq!(client.call("ECHO next"), "next");
+    }
+}
+
+#[test]
+fn a_subscription_outlives_a_link_that_falls_silent() {
+    let node = Redis::start();
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("workers: 1\ntimeout: 1s").start();
+    let mut listener = proxy.client();
+    eventually("it subscribes", || listener.call("SUBSCRIBE news").error().is_none());
+    let swallowed = relay.on_reply("first", Action::Stall);
+    eventually("a message is swallowed", || node.client().call("PUBLISH news first") == 1);
+    swallowed.wait();
+    eventually("messages come again", || {
+        node.client().call("PUBLISH news second");
+        !listener.is_silent_for(MOMENT)
+    });
+    assert_eq!(listener.read().texts(), ["message", "news", "second"]);
 }

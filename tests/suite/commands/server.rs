@@ -171,3 +171,13 @@ fn slowlog_records_the_time_that_the_client_waited() {
     reader.ok("SLOWLOG RESET");
     assert!(reader.call("SLOWLOG GET").items().iter().all(|entry| entry[3][0] != "MGET"));
 }
+
+#[test]
+fn a_wait_that_is_met_at_once_answers_a_client_that_has_stopped_sending() {
+    let fleet = Fleet::start(3);
+    let mut client = fleet.client();
+    client.write("SET in0 1\r\nWAIT 0 0\r\nMULTI\r\nSET in1 2\r\nWAIT 1 0\r\nEXEC\r\nWAIT 1 0\r\n");
+    client.half_close();
+    let replies = "+OK\r\n:0\r\n+OK\r\n+QUEUED\r\n+QUEUED\r\n*2\r\n+OK\r\n:0\r\n";
+    assert_eq!(String::from_utf8_lossy(&client.read_until_closed()), replies);
+}

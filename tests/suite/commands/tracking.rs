@@ -124,3 +124,21 @@ fn tracking_options_are_checked_and_reported_as_on_redis() {
         ]);
     });
 }
+
+#[test]
+fn a_write_of_its_own_that_changes_nothing_leaves_a_client_tracking() {
+    let fleet = Fleet::start(3);
+    fleet.client().ok("SET in0 old");
+    let mut reader = tracker(&fleet, "NOLOOP");
+    reader.call("GET in0");
+    assert!(reader.call("SET in0 mine NX").is_null());
+    fleet.client().ok("SET in0 new");
+    assert_eq!(invalidated(&mut reader).texts(), ["in0"]);
+}
+
+#[test]
+fn prefixes_are_bounded_in_bytes() {
+    let fleet = Fleet::start(1);
+    let mut client = tracker(&fleet, &format!("BCAST PREFIX {}", "a".repeat(200_000)));
+    client.fails(format!("CLIENT TRACKING ON BCAST PREFIX {}", "b".repeat(200_000)), "ERR a client can track at most");
+}

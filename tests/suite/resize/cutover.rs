@@ -194,7 +194,8 @@ fn a_node_does_not_leave_while_its_journal_has_a_value_to_deliver() {
 
 #[test]
 fn the_hold_waits_until_the_targets_replica_has_the_copies() {
-    let (rig, replica) = (Rig::start(1).fill(100), Redis::start());
+    // No longer than the proxy asks the target to wait for its replicas.
+    let (rig, replica) = (Rig::with(1, &format!("timeout: 500ms\n{UNHURRIED}")).fill(100), Redis::start());
     let relay = Relay::to(&rig.spare().address());
     let mut mirror = replica.client();
     mirror.ok(format!("REPLICAOF {}", relay.address().replace(':', " ")));

@@ -201,3 +201,24 @@ fn requests_that_wait_for_a_node_count_against_their_sender() {
     bystander.write("\r\n");
     assert_eq!(bystander.read(), "half");
 }
+
+#[test]
+fn the_bodies_of_scripts_count_towards_a_transaction() {
+    let fleet = crowded(1, "limits: {transaction_size: 1mb}");
+    let mut client = fleet.client();
+    let sha = client.call(["SCRIPT", "LOAD", &format!("return 1 --{}", "x".repeat(100_000))]).text();
+    client.ok("MULTI");
+    client.pipeline(vec![["EVALSHA", &sha, "0"]; 100]);
+    assert!(client.fails("EXEC", "EXECABORT").contains("limits.transaction_size"));
+    assert_eq!(fleet.nodes[0].calls("eval"), 0);
+    assert_served(&mut client);
+}
+
+#[test]
+fn a_sort_whose_lookups_are_too_large_is_refused_before_they_are_made() {
+    let fleet = crowded(3, "limits: {request_size: 1mb}");
+    let mut client = fleet.client();
+    client.pipeline((0..100).map(|element| format!("RPUSH list {element}")));
+    assert!(client.fails(format!("SORT list BY {}*", "x".repeat(100_000)), "CROSSSLOT").contains("too large"));
+    assert_eq!(fleet.nodes.iter().map(|node| node.calls("dump")).sum::<u64>(), 1);
+}

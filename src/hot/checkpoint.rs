@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use super::ledger::Demand;
 use super::{Access, Cache, Follower, Hot};
 
-/// The demands that a gate keeps room for between commands.
+/// The demands that a checkpoint keeps room for between commands.
 const KEPT_DEMANDS: usize = 1024;
 
-pub struct Gate {
+pub struct Checkpoint {
     shared: Follower,
     demands: Vec<Demand>,
 }
@@ -24,9 +24,9 @@ pub struct Throttled {
     pub retry_after: Option<Duration>,
 }
 
-impl Gate {
-    pub fn new(hot: &Arc<Hot>) -> Gate {
-        Gate { shared: Follower::new(hot), demands: Vec::new() }
+impl Checkpoint {
+    pub fn new(hot: &Arc<Hot>) -> Checkpoint {
+        Checkpoint { shared: Follower::new(hot), demands: Vec::new() }
     }
 
     /// Takes up new rules and settings, and returns whether there is any clamp or cache. Call it for each command.

@@ -15,7 +15,7 @@ pub const ENTRY_OVERHEAD: usize = 64;
 const BACKLOG_HIGH: usize = 4 << 20;
 const BACKLOG_LIMIT: usize = 256 << 20;
 
-pub struct Tracker {
+pub struct ChangedKeys {
     wire: Wire,
     first: Vitals,
     latest: Vitals,
@@ -32,7 +32,7 @@ pub async fn listen(dial: &Dial, node: &Node) -> Result<Wire, Fault> {
     Ok(wire)
 }
 
-impl Tracker {
+impl ChangedKeys {
     pub async fn start(dial: &Dial, node: &Node) -> Result<Self, Fault> {
         let mut wire = listen(dial, node).await?;
         let first = Vitals::read(&mut wire).await?;
