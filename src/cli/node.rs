@@ -206,7 +206,10 @@ async fn poll(target: &Target, remote: &mut Remote) -> Outcome<Value> {
 
 fn plan(plan: &Value) -> String {
     let about = if plan["sampled"] == 1 { "about " } else { "" };
-    let keys = |of: &Value| format!("{about}{} keys", HumanCount(number(&of["keys"])));
+    let keys = |of: &Value| match number(&of["keys"]) {
+        1 => format!("{about}1 key"),
+        count => format!("{about}{} keys", HumanCount(count)),
+    };
     let bytes = |of: &Value| HumanBytes(number(&of["bytes"]));
     let mut lines = vec![format!("Plan: {}", text(&plan["change"]))];
     if plan["copy"] == 1 {

@@ -19,13 +19,9 @@ use crate::buffer::Buffer;
 use crate::net::Stream;
 use crate::resp::{Frame, ReplyScanner};
 
-/// On a link whose quickest round trip is under this, requests gather while a batch is in flight. Redis would not
-/// have started on them sooner, so they lose at most one such round trip and save a system call on both sides. A
-/// longer link writes at once: gathering would cap it at one batch for each round trip.
+/// A link whose quickest round trip is under this is worth a [lull](super::lull). On a longer one, the wait would end
+/// by the clock and not by a reply.
 const NEAR: Duration = Duration::from_micros(300);
-
-/// Once this much has gathered behind the batch in flight, it goes out without waiting for that batch's replies.
-const FULL_BATCH: usize = 128 * 1024;
 
 /// Reads in one turn, after which the sessions get theirs.
 const READS_PER_TURN: usize = 4;
@@ -47,7 +43,7 @@ pub async fn run<O: Owner>(link: Rc<Link<O>>) {
         };
         watcher.abort();
         link.id.set(None);
-        link.wake_at.set(usize::MAX);
+        link.asleep.set(false);
         if !link.is_closed() {
             tracing::debug!(node = %link.upstream.name(), %cause, "a link was lost");
             link.upstream.suspect();
@@ -138,9 +134,12 @@ impl<'a, O: Owner> Driver<'a, O> {
 
     /// Ready with the reason once the connection is of no more use.
     fn poll(&mut self, cx: &mut Context) -> Poll<Cause> {
-        self.link.wake_at.set(usize::MAX);
+        self.link.asleep.set(false);
         // Reading comes first, so that nothing is written to a node that is already known to have hung up.
         let turn = self.check_open().and_then(|()| self.read(cx)).and_then(|()| self.write(cx));
+        if let Some(flight) = self.flight.as_ref().filter(|_| self.near) {
+            if self.pipeline.is_empty() { flight.end() } else { flight.start(self.progress) }
+        }
         match turn.and_then(|()| self.check_timeout(cx)) {
             Ok(()) => Poll::Pending,
             Err(cause) => Poll::Ready(cause),
@@ -169,7 +168,6 @@ impl<'a, O: Owner> Driver<'a, O> {
         let (link, now) = (self.link, Instant::now());
         self.progress = now;
         if let Some(sent) = self.probe.take() {
-            self.flight.iter().for_each(Flight::end);
             self.near |= now - sent < NEAR;
         }
         link.owner.set_time(now);
@@ -193,7 +191,7 @@ impl<'a, O: Owner> Driver<'a, O> {
     fn write(&mut self, cx: &mut Context) -> Result<(), Cause> {
         {
             let mut queued = self.link.queued.borrow_mut();
-            if queued.size() >= self.batch_size() {
+            if !queued.is_empty() {
                 if self.pipeline.is_empty() {
                     self.progress = Instant::now();
                     self.probe = Some(self.progress);
@@ -201,7 +199,7 @@ impl<'a, O: Owner> Driver<'a, O> {
                 self.pipeline.admit(&mut queued);
             }
         }
-        self.link.wake_at.set(self.batch_size());
+        self.link.asleep.set(true);
         self.link.in_flight_size.set(self.pipeline.size());
         let mut first = true;
         while !self.pipeline.unwritten().is_empty() {
@@ -215,9 +213,6 @@ impl<'a, O: Owner> Driver<'a, O> {
                 self.progress = Instant::now();
             }
         }
-        if let (true, Some(sent), Some(flight)) = (self.near && self.unflushed, self.probe, &self.flight) {
-            flight.start(sent);
-        }
         if self.unflushed
             && let Poll::Ready(flushed) = Pin::new(&mut self.stream).poll_flush(cx)
         {
@@ -225,11 +220,6 @@ impl<'a, O: Owner> Driver<'a, O> {
             flushed.map_err(|error| error.to_string())?;
         }
         Ok(())
-    }
-
-    /// How many queued bytes are worth a write just now.
-    fn batch_size(&self) -> usize {
-        if self.near && !self.pipeline.is_empty() { FULL_BATCH } else { 1 }
     }
 
     fn check_timeout(&mut self, cx: &mut Context) -> Result<(), Cause> {

@@ -41,8 +41,8 @@ pub struct Link<O: Owner> {
     pub(super) db: u32,
     pub(super) queued: RefCell<Batch<O::Waiter>>,
     pub(super) driver: RefCell<Waker>,
-    /// The driver must be woken once `queued` reaches this size. Below it, a reply or a wake-up is on its way.
-    pub(super) wake_at: Cell<usize>,
+    /// The driver must be woken for a new request. Otherwise it is running, or about to.
+    pub(super) asleep: Cell<bool>,
     pub(super) closed: RefCell<Option<Arc<str>>>,
     /// Added to the timeout; `None` waits for ever.
     pub(super) patience: Cell<Option<Duration>>,
@@ -60,7 +60,7 @@ impl<O: Owner> Link<O> {
             db,
             queued: RefCell::default(),
             driver: RefCell::new(Waker::noop().clone()),
-            wake_at: Cell::new(usize::MAX),
+            asleep: Cell::new(false),
             closed: RefCell::default(),
             patience: Cell::new(Some(Duration::ZERO)),
             id: Cell::new(None),
@@ -76,10 +76,8 @@ impl<O: Owner> Link<O> {
         if self.is_closed() {
             return self.refuse(requests, waiter);
         }
-        let mut queued = self.queued.borrow_mut();
-        queued.push(requests, skip, waiter);
-        if queued.size() >= self.wake_at.get() {
-            self.wake_at.set(usize::MAX);
+        self.queued.borrow_mut().push(requests, skip, waiter);
+        if self.asleep.replace(false) {
             self.driver.borrow().wake_by_ref();
         }
     }

@@ -1,8 +1,7 @@
-//! A worker that has run out of work with several batches in flight waits for the first reply, and not for its clients.
+//! A busy worker that has run out of work waits for the next reply from a node, and not for its clients.
 //!
-//! A request that came meanwhile would mostly only gather behind a batch, yet waking for each one costs more than
-//! serving it. So the worker reads them all when a reply is in. Any reply ends the wait, so one slow node costs the
-//! others nothing; the clock only bounds what several at once can cost them.
+//! Waking for a request costs more than serving it. So requests gather in their sockets meanwhile, and are read and sent
+//! on together. Any reply ends the wait; the clock only bounds what a slow node can cost the others.
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
@@ -11,20 +10,22 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// A batch is waited for until so long after it went out.
-const LONGEST: Duration = Duration::from_millis(5);
-const FEWEST_AWAITED: usize = 2;
+/// Of one wait. Any longer, and the nodes can run out of work while requests lie unread.
+const LONGEST: Timespec = Timespec { tv_sec: 0, tv_nsec: 350_000 };
+/// A link that has been silent for so long is no longer waited for.
+const OVERDUE: Duration = Duration::from_millis(5);
 /// Each costs the kernel some work in every wait.
 const MOST_AWAITED: usize = 8;
 
 thread_local! {
+    static BUSY: Cell<bool> = const { Cell::new(false) };
     /// The latest batches, the oldest first.
     static AWAITED: RefCell<Vec<Rc<Batch>>> = const { RefCell::new(Vec::new()) };
 }
 
 struct Batch {
     socket: OwnedFd,
-    due: Cell<Instant>,
+    sent: Cell<Instant>,
 }
 
 /// A link's means of having its batch waited for.
@@ -32,12 +33,15 @@ pub(super) struct Flight(Rc<Batch>);
 
 impl Flight {
     pub fn new(socket: OwnedFd) -> Self {
-        Self(Rc::new(Batch { socket, due: Cell::new(Instant::now()) }))
+        Self(Rc::new(Batch { socket, sent: Cell::new(Instant::now()) }))
     }
 
     pub fn start(&self, sent: Instant) {
         self.end();
-        self.0.due.set(sent + LONGEST);
+        if !BUSY.get() {
+            return;
+        }
+        self.0.sent.set(sent);
         AWAITED.with_borrow_mut(|awaited| {
             if awaited.len() == MOST_AWAITED {
                 awaited.remove(0);
@@ -58,62 +62,58 @@ impl Drop for Flight {
     }
 }
 
-/// Blocks the thread until one of its batches has a reply or is overdue. For a runtime that is about to sleep.
+/// Says whether this thread has so many active clients that their requests come during a round trip.
+pub fn set_busy(busy: bool) {
+    // Elsewhere `poll` counts in whole milliseconds.
+    BUSY.set(busy && cfg!(target_os = "linux"));
+}
+
+/// Blocks the thread until one of its batches has a reply. For a runtime that is about to sleep.
 pub fn wait() {
     AWAITED.with_borrow_mut(|awaited| {
-        if awaited.len() < FEWEST_AWAITED {
-            return;
-        }
-        let now = Instant::now();
-        awaited.retain(|batch| batch.due.get() > now);
-        if awaited.len() >= FEWEST_AWAITED
-            && let Ok(left) = Timespec::try_from(awaited[0].due.get() - now)
-        {
+        awaited.retain(|batch| batch.sent.get().elapsed() < OVERDUE);
+        if !awaited.is_empty() {
             let socket = |index: usize| PollFd::new(&awaited[index % awaited.len()].socket, PollFlags::IN);
             let mut sockets: [_; MOST_AWAITED] = std::array::from_fn(socket);
             // Whatever ended the wait, the runtime looks at every socket next.
-            let _ = poll(&mut sockets[..awaited.len()], Some(&left));
+            let _ = poll(&mut sockets[..awaited.len()], Some(&LONGEST));
         }
     });
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Read, Write};
+    use std::io::Read;
     use std::os::unix::net::UnixStream;
 
     use super::*;
 
-    /// A batch that is never overdue, so that a wait which is not ended by a reply hangs. Returns the node's end too.
-    fn in_flight() -> (Flight, UnixStream) {
+    /// Returns the node's end too.
+    fn in_flight(busy: bool, sent: Instant) -> (Flight, UnixStream) {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let flight = Flight::new(ours.into());
-        flight.start(Instant::now() + Duration::from_secs(86_400));
+        BUSY.set(busy);
+        flight.start(sent);
         (flight, theirs)
     }
 
     #[test]
-    fn one_slow_node_is_never_waited_for() {
-        let (_slow, _silent) = in_flight();
-        wait();
-        let (quick, mut node) = in_flight();
-        node.write_all(b"+OK\r\n").unwrap();
-        wait();
-        quick.end();
-        assert_eq!(AWAITED.with_borrow(Vec::len), 1);
-    }
-
-    #[test]
-    fn overdue_batches_are_given_up() {
-        let links = [in_flight(), in_flight()];
-        links.iter().for_each(|(flight, _)| flight.start(Instant::now() - LONGEST));
-        wait();
+    fn a_worker_with_few_clients_waits_for_nothing() {
+        let _link = in_flight(false, Instant::now());
         assert_eq!(AWAITED.with_borrow(Vec::len), 0);
     }
 
     #[test]
+    fn a_silent_node_ends_a_wait_and_is_soon_given_up() {
+        let _links =
+            [Instant::now() - OVERDUE, Instant::now() + Duration::from_secs(3600)].map(|it| in_flight(true, it));
+        wait();
+        assert_eq!(AWAITED.with_borrow(Vec::len), 1);
+    }
+
+    #[test]
     fn a_lost_link_is_not_kept_open() {
-        let (flight, mut node) = in_flight();
+        let (flight, mut node) = in_flight(true, Instant::now());
         drop(flight);
         assert_eq!(node.read(&mut [0]).unwrap(), 0);
     }

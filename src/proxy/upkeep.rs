@@ -10,12 +10,16 @@ use super::session::{Ending, Session};
 use super::worker::Worker;
 use crate::buffer;
 use crate::config::StateLocation;
+use crate::link::lull;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Slower chores are done every so many ticks.
 const SLOW_TICK: u32 = 5;
 /// A client that has been quiet for this many microseconds gives back what its bursts made it take.
 const QUIET: u64 = 1_000_000;
+/// A worker is busy when so many clients have sent something within so many microseconds.
+const BUSY_CLIENTS: usize = 8;
+const ACTIVE: u64 = 20_000;
 
 pub async fn run(worker: Rc<Worker>) {
     loop {
@@ -49,13 +53,15 @@ fn tend_links(worker: &Rc<Worker>) {
 
 fn tend_sessions(worker: &Worker) {
     let (config, now) = (worker.settings().config.clone(), worker.now());
-    let mut holders = Vec::new();
+    let (mut holders, mut active) = (Vec::new(), 0);
     for session in worker.sessions.borrow().values() {
         tend_session(session, now, config.timeout);
+        active += usize::from(now.saturating_sub(session.active_at.get()) < ACTIVE);
         if let size @ 1.. = session.buffered() {
             holders.push((size, session.clone()));
         }
     }
+    lull::set_busy(active >= BUSY_CLIENTS);
     holders.sort_unstable_by_key(|(size, _)| *size);
     let (mailbox, workers) = (worker.mailbox(), &worker.proxy.workers);
     mailbox.buffered.store(holders.iter().map(|(size, _)| size).sum(), Relaxed);
