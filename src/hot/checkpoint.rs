@@ -1,5 +1,6 @@
 //! One worker's way to the clamps and the cache.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,8 +43,8 @@ impl Checkpoint {
 
     /// Rises whenever the rules or the settings change.
     #[inline]
-    pub fn version(&self) -> u32 {
-        self.shared.version
+    pub fn version(&self) -> NonZeroU32 {
+        NonZeroU32::MIN.saturating_add(self.shared.version)
     }
 
     /// Adds one mention of a key to the next [`charge`](Self::charge), which gives `position` back if it is over.

@@ -119,16 +119,23 @@ impl Tap {
         }
     }
 
-    /// Hands every count to the tracker, and takes up new settings. Keys stay, so tickets remain good.
+    /// Hands every count to the tracker, and takes up new settings. Keys that recur stay, with their tickets.
     pub fn flush(&mut self, now: Instant) {
         self.shared.refresh();
         self.flushed_at = now;
         self.door.next_period();
-        if std::mem::replace(&mut self.idle, !self.door.is_flooded()) {
+        if std::mem::replace(&mut self.idle, true) {
             return;
         }
         for bucket in 0..BUCKETS {
-            self.buckets[bucket].taken().for_each(|way| self.hand_over(bucket * WAYS + way));
+            for way in self.buckets[bucket].taken() {
+                // A table that is full of them would send many more lookups on to its entries, which are cold.
+                if self.is_one_off(bucket * WAYS + way) {
+                    self.buckets[bucket].release(way);
+                    self.entries[bucket * WAYS + way] = Entry::default();
+                }
+                self.hand_over(bucket * WAYS + way);
+            }
             self.buckets[bucket].halve_credits();
         }
     }
@@ -149,17 +156,20 @@ impl Tap {
         ways.take(way, identity);
 
         let index = bucket * WAYS + way;
-        self.hand_over(index);
+        if !self.is_one_off(index) {
+            self.hand_over(index);
+        }
         self.entries[index] = Entry { identity, tally: Tally::default() };
         write_name(&mut self.names[index], db, key, identity);
         way
     }
 
+    /// Nearly all of a flood's keys never come again, so one reaches the tracker only once it has.
+    fn is_one_off(&self, index: usize) -> bool {
+        self.door.is_flooded() && self.entries[index].tally.weight() < 2
+    }
+
     fn hand_over(&mut self, index: usize) {
-        // Nearly all of a flood's keys never come again, so one reaches the tracker only once it has.
-        if self.door.is_flooded() && self.entries[index].tally.weight() < 2 {
-            return;
-        }
         let tally = std::mem::take(&mut self.entries[index].tally);
         let Follower { hot, policy, .. } = &self.shared;
         if tally.weight() == 0 || !policy.settings.track {

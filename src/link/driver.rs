@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use tokio::io::AsyncWrite;
 use tokio::time::Sleep;
 
-use super::lull::Flight;
+use super::lull::{self, Flight};
 use super::pipeline::Pipeline;
 use super::upstream::Connected;
 use super::{Link, LinkError, Owner, Purpose};
@@ -19,7 +19,7 @@ use crate::buffer::Buffer;
 use crate::net::Stream;
 use crate::resp::{Frame, ReplyScanner};
 
-/// A link whose quickest round trip is under this is worth a [lull](super::lull). On a longer one, the wait would end
+/// A link whose quickest round trip is under this is worth a [lull]. On a longer one, the wait would end
 /// by the clock and not by a reply.
 const NEAR: Duration = Duration::from_micros(300);
 
@@ -169,6 +169,9 @@ impl<'a, O: Owner> Driver<'a, O> {
         self.progress = now;
         if let Some(sent) = self.probe.take() {
             self.near |= now - sent < NEAR;
+            if self.near && self.flight.is_some() {
+                lull::note_round_trip(now - sent);
+            }
         }
         link.owner.set_time(now);
         let mut rest = self.input.bytes();

@@ -10,14 +10,17 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-/// Of one wait. Any longer, and the nodes can run out of work while requests lie unread.
-const LONGEST: Timespec = Timespec { tv_sec: 0, tv_nsec: 350_000 };
+/// One wait ends after the usual round trip, within these bounds. Any longer, and the nodes can run out of work while
+/// requests lie unread.
+const BOUNDS: (Duration, Duration) = (Duration::from_micros(350), Duration::from_millis(2));
 /// A link that has been silent for so long is no longer waited for.
 const OVERDUE: Duration = Duration::from_millis(5);
 /// Each costs the kernel some work in every wait.
 const MOST_AWAITED: usize = 8;
 
 thread_local! {
+    /// A moving average over all links, to which the quick ones give the most samples.
+    static ROUND_TRIP: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     static BUSY: Cell<bool> = const { Cell::new(false) };
     /// The latest batches, the oldest first.
     static AWAITED: RefCell<Vec<Rc<Batch>>> = const { RefCell::new(Vec::new()) };
@@ -62,6 +65,11 @@ impl Drop for Flight {
     }
 }
 
+/// Notes how long a batch took to get its first reply.
+pub(super) fn note_round_trip(time: Duration) {
+    ROUND_TRIP.set((ROUND_TRIP.get() * 7 + time.min(OVERDUE)) / 8);
+}
+
 /// Says whether this thread has so many active clients that their requests come during a round trip.
 pub fn set_busy(busy: bool) {
     // Elsewhere `poll` counts in whole milliseconds.
@@ -72,11 +80,13 @@ pub fn set_busy(busy: bool) {
 pub fn wait() {
     AWAITED.with_borrow_mut(|awaited| {
         awaited.retain(|batch| batch.sent.get().elapsed() < OVERDUE);
-        if !awaited.is_empty() {
+        if !awaited.is_empty()
+            && let Ok(longest) = Timespec::try_from(ROUND_TRIP.get().clamp(BOUNDS.0, BOUNDS.1))
+        {
             let socket = |index: usize| PollFd::new(&awaited[index % awaited.len()].socket, PollFlags::IN);
             let mut sockets: [_; MOST_AWAITED] = std::array::from_fn(socket);
             // Whatever ended the wait, the runtime looks at every socket next.
-            let _ = poll(&mut sockets[..awaited.len()], Some(&LONGEST));
+            let _ = poll(&mut sockets[..awaited.len()], Some(&longest));
         }
     });
 }

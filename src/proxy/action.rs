@@ -143,8 +143,8 @@ pub struct Gathering {
 }
 
 impl Gathering {
-    pub fn started(&self) -> u64 {
-        self.pending.started
+    pub fn age(&self) -> u64 {
+        self.pending.age()
     }
 
     pub fn take(self: Rc<Self>, index: usize, reply: Frame) {

@@ -19,7 +19,7 @@ const HIGH_WATER: usize = 4 << 20;
 const WORTH_WRITING: usize = 64 * 1024;
 
 /// A reply's place in the order.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Slot(u32);
 
 #[derive(Clone, Copy)]

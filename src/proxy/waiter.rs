@@ -43,14 +43,16 @@ pub fn exchange(worker: &Worker, link: &Link, requests: &[u8], skip: usize) -> i
     async { reply.await.unwrap_or_else(|_| Reply::new(b"-UNCERTAIN the proxy is stopping\r\n".into())) }
 }
 
-/// A client's command that has no reply yet.
+/// A client's command that has no reply yet. It is moved several times on its way, so it is kept small.
 pub struct Pending {
     pub session: Rc<Session>,
     spec: &'static Spec,
-    /// `None` for a blocking command, which neither keeps pushes waiting nor counts as in flight.
-    slot: Option<Slot>,
-    pub started: u64,
+    slot: Slot,
+    /// The low bits of the worker's time.
+    started: u32,
     size: u32,
+    /// A blocking command has no slot: it neither keeps pushes waiting nor counts as in flight.
+    blocks: bool,
     /// `CLIENT REPLY` has turned its reply off.
     muted: bool,
     pub admitted: hot::Admitted,
@@ -62,11 +64,19 @@ impl Pending {
     pub fn new(call: Call, admitted: hot::Admitted, muted: bool, size: Option<usize>) -> Self {
         let (session, blocks) = (call.session, size.is_none());
         let size = u32::try_from(size.unwrap_or(0)).unwrap_or(u32::MAX);
-        let slot = (!blocks).then(|| {
+        let mut slot = Slot::default();
+        if !blocks {
             session.worker.gate.begin();
-            session.outbox.borrow_mut().reserve(size)
-        });
-        Self { session: session.clone(), spec: call.spec, slot, started: session.worker.now(), size, muted, admitted }
+            slot = session.outbox.borrow_mut().reserve(size);
+        }
+        let started = session.worker.now() as u32;
+        Self { session: session.clone(), spec: call.spec, slot, started, size, blocks, muted, admitted }
+    }
+
+    /// Microseconds since it was taken.
+    #[inline]
+    pub fn age(&self) -> u64 {
+        (self.session.worker.now() as u32).wrapping_sub(self.started).into()
     }
 
     /// Sends the request on the client's shared link to `node`, and the reply back as it is.
@@ -82,15 +92,14 @@ impl Pending {
     #[inline]
     pub fn finish(self, request: &[u8], reply: Frame) {
         let (session, worker) = (&self.session, &self.session.worker);
+        let micros = if self.blocks { 0 } else { self.age() };
         hot::finished(worker, self.admitted, reply);
         let bytes = if self.muted { &[] } else { reply.raw() };
-        let mut micros = 0;
-        if let Some(slot) = self.slot {
-            micros = worker.now().saturating_sub(self.started);
-            session.answer(slot, self.size, bytes);
-            worker.gate.end();
-        } else {
+        if self.blocks {
             session.push(bytes);
+        } else {
+            session.answer(self.slot, self.size, bytes);
+            worker.gate.end();
         }
         worker.counters.command(self.spec, micros, reply);
         if micros >= worker.settings.borrow().slow_micros && worker.slow_allowance.get() > 0 {
@@ -126,18 +135,18 @@ impl Courier {
 
     #[inline]
     fn hand_over(&self, waiter: Waiter, request: &[u8], reply: Frame) {
-        let count = |sent: u64| self.node.tally.borrow_mut().add(self.worker.now().saturating_sub(sent), reply);
+        let count = |micros| self.node.tally.borrow_mut().add(micros, reply);
         match waiter {
             Waiter::Client(pending) => {
-                count(pending.started);
+                count(pending.age());
                 pending.finish(request, reply);
             }
             Waiter::Part(gathering, index) => {
-                count(gathering.started());
+                count(gathering.age());
                 gathering.take(index, reply);
             }
             Waiter::Then(then, sent) => {
-                count(sent);
+                count(self.worker.now().saturating_sub(sent));
                 then(reply);
             }
             Waiter::Nobody => {}

@@ -150,7 +150,7 @@ impl Worker {
 
     pub fn set_time(&self, now: Instant) {
         let elapsed = now.saturating_duration_since(self.proxy.started);
-        self.now.set(elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros()));
+        self.now.update(|last| last.max(elapsed.as_secs() * 1_000_000 + u64::from(elapsed.subsec_micros())));
     }
 
     /// Takes up a new configuration, or news of the nodes.

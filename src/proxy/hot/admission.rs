@@ -1,5 +1,6 @@
 //! Counting a command's keys, charging them to their clamps, and telling the cache what the command may change.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -36,7 +37,7 @@ pub struct Admitted {
     /// That of its first key.
     pub(super) ticket: Ticket,
     /// For a write, the checkpoint's version when it was admitted.
-    written_under: Option<u32>,
+    written_under: Option<NonZeroU32>,
     /// The place in [`Unanswered`] of a plain read of a key that the cache covers.
     pub(super) cacheable: Option<u16>,
     more: Option<Box<More>>,
