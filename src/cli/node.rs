@@ -42,7 +42,7 @@ enum Action {
     List,
     /// Add a node, and move its share of the keys to it
     Add {
-        /// host:port, redis[s]://[user:password@]host:port, unix:/path or redis+sentinel://host:port/master
+        /// host:port, redis://user:password@host:port, rediss://..., unix:/path or redis+sentinel://host:port/master
         address: String,
         /// The name that places its keys [default: the address]
         #[arg(long)]

@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 16;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Connection")]
 pub struct Target {
-    /// The proxy: redis://[user:password@]host:port, rediss://... or unix:/path
+    /// The proxy: redis://host:port, redis://user:password@host:port, rediss://... or unix:/path
     #[arg(long, global = true, env = "RINGWAY_URL", hide_env_values = true, default_value = "redis://127.0.0.1:6380")]
     #[arg(value_parser = Confidential(str::parse::<Endpoint>))]
     url: Endpoint,

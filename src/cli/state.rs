@@ -27,7 +27,7 @@ pub enum Action {
         #[arg(value_hint = ValueHint::FilePath)]
         file: PathBuf,
 
-        /// etcd://host:2379[,host:2379]/prefix
+        /// etcd://host:2379/prefix, with commas between several hosts
         #[arg(value_name = "URL", value_parser = Confidential(parse_etcd))]
         to: EtcdAddress,
 

@@ -1,6 +1,6 @@
 //! Which node gets a key, and over how many connections.
 
-use crate::support::{Fleet, Redis};
+use crate::support::{Client, Fleet, Redis, eventually};
 
 fn holders(fleet: &Fleet, database: u32) -> usize {
     fleet.nodes.iter().filter(|node| !node.keys(database).is_empty()).count()
@@ -99,4 +99,26 @@ fn many_clients_share_a_few_links() {
     for mut node in fleet.nodes.iter().map(Redis::client) {
         assert!(node.counter("total_connections_received") < 25);
     }
+}
+
+#[test]
+fn clients_spread_evenly_over_the_workers_and_fill_the_gaps_that_others_leave() {
+    let fleet = Fleet::with(1, "workers: 4");
+    // A client's id, divided by the number of workers, leaves its worker's index.
+    let connect = || {
+        let mut client = fleet.client();
+        (client.call("CLIENT ID").int() % 4, client)
+    };
+    let settle = |client: &mut Client, count| {
+        eventually("those who left are gone", || client.counter("connected_clients") == count);
+    };
+    let mut clients = vec![connect()];
+    settle(&mut clients[0].1, 1);
+    clients.extend((1..40).map(|_| connect()));
+    assert_eq!([0, 1, 2, 3].map(|index| clients.iter().filter(|(worker, _)| *worker == index).count()), [10; 4]);
+
+    clients.retain(|(worker, _)| *worker != 2);
+    settle(&mut clients[0].1, 30);
+    let newcomers: Vec<_> = (0..10).map(|_| connect()).collect();
+    assert!(newcomers.iter().all(|(worker, _)| *worker == 2));
 }
