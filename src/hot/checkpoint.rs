@@ -51,6 +51,9 @@ impl Checkpoint {
     #[inline]
     pub fn claim(&mut self, db: u32, key: &[u8], access: Access, position: usize) {
         let Follower { hot, policy, .. } = &self.shared;
+        if policy.rules.is_empty() {
+            return;
+        }
         for rule in policy.rules.limits(key, access).into_iter().flatten() {
             // A counter belongs to a scope and not to a rule, so that a change of limit forgets nothing.
             let counter = hot.hasher.hash(key) ^ (u64::from(db) << 2 | rule.scope as u64);

@@ -47,7 +47,6 @@ impl Count for Tally {
 /// and its `identity`, which keep it apart from others that start the same.
 pub fn write_name(name: &mut Vec<u8>, db: u32, key: &[u8], identity: u64) {
     name.clear();
-    name.reserve_exact((key.len() + 4).next_multiple_of(32).min(NAME_BYTES));
     name.extend_from_slice(&key[..key.len().min(KEY_BYTES)]);
     if key.len() > KEY_BYTES {
         name.extend_from_slice(&(key.len() as u64).to_le_bytes());

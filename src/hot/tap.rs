@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::door::Door;
-use super::report::{Tally, per_second, write_name};
+use super::report::{NAME_BYTES, Tally, per_second, write_name};
 use super::{Follower, Hot};
-use crate::hotring::{Count, WAYS, Ways};
+use crate::hotring::{Count, Names, WAYS, Ways};
 
 const BUCKETS: usize = 256;
 /// A reply of this size gets its key admitted at the next touch.
@@ -35,7 +35,9 @@ pub struct Tap {
     /// 8 KiB, and all that a key which is not admitted has to read.
     buckets: Box<[Ways]>,
     entries: Box<[Entry]>,
-    names: Box<[Vec<u8>]>,
+    names: Names<{ BUCKETS * WAYS }>,
+    /// Where a name is put together.
+    draft: Vec<u8>,
     /// The checks of keys whose big replies found no entry.
     big: [u32; 256],
     door: Door,
@@ -44,8 +46,10 @@ pub struct Tap {
 }
 
 #[derive(Clone, Copy, Default)]
+#[repr(align(64))]
 struct Entry {
     identity: u64,
+    name_len: usize,
     tally: Tally,
 }
 
@@ -55,7 +59,8 @@ impl Tap {
             shared: Follower::new(hot),
             buckets: vec![Ways::default(); BUCKETS].into(),
             entries: vec![Entry::default(); BUCKETS * WAYS].into(),
-            names: vec![Vec::new(); BUCKETS * WAYS].into(),
+            names: Names::default(),
+            draft: Vec::with_capacity(NAME_BYTES),
             big: [0; 256],
             door: Door::default(),
             idle: true,
@@ -152,15 +157,17 @@ impl Tap {
     fn admit(&mut self, bucket: usize, identity: u64, db: u32, key: &[u8]) -> usize {
         self.door.admitted();
         let ways = &mut self.buckets[bucket];
-        let way = ways.free(WAYS).unwrap_or_else(|| ways.evict(WAYS));
+        let free = ways.free(WAYS);
+        let way = free.unwrap_or_else(|| ways.evict(WAYS));
         ways.take(way, identity);
 
         let index = bucket * WAYS + way;
-        if !self.is_one_off(index) {
+        if free.is_none() && !self.is_one_off(index) {
             self.hand_over(index);
         }
-        self.entries[index] = Entry { identity, tally: Tally::default() };
-        write_name(&mut self.names[index], db, key, identity);
+        write_name(&mut self.draft, db, key, identity);
+        self.names.set(index, &self.draft, NAME_BYTES);
+        self.entries[index] = Entry { identity, name_len: self.draft.len(), tally: Tally::default() };
         way
     }
 
@@ -175,7 +182,8 @@ impl Tap {
         if tally.weight() == 0 || !policy.settings.track {
             return;
         }
-        let (name, now, threshold) = (&self.names[index], self.flushed_at, policy.settings.threshold);
+        let name = self.names.get(index, self.entries[index].name_len);
+        let (now, threshold) = (self.flushed_at, policy.settings.threshold);
         // This is one generation's count, which can be half of the window's.
         if policy.tracker.add(name, tally, now).hits() >= threshold / 2 {
             let reading = policy.tracker.reading(name, now);

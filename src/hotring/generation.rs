@@ -2,7 +2,7 @@
 
 use super::clock::Position;
 use super::count::{difference, sum};
-use super::{Count, Reading, WAYS, Ways};
+use super::{Count, Names, Reading, WAYS, Ways};
 
 /// What stands for a key in the table.
 #[derive(Clone, Copy, Default)]
@@ -51,8 +51,7 @@ pub struct Generation<C> {
     name_bytes: u16,
     /// The places in use, which a cap can lower.
     width: u8,
-    /// An equal share for each place, which grows with the keys up to `name_bytes`. Short keys then lie close together.
-    names: Box<[u8]>,
+    names: Names<WAYS>,
     pub inserts: u64,
     pub evictions: u64,
     pub clamps: u64,
@@ -72,7 +71,7 @@ impl<C: Count> Generation<C> {
             slots,
             name_bytes,
             width: WAYS as u8,
-            names: Box::default(),
+            names: Names::default(),
             inserts: 0,
             evictions: 0,
             clamps: 0,
@@ -112,8 +111,7 @@ impl<C: Count> Generation<C> {
     }
 
     pub fn name(&self, way: usize) -> &[u8] {
-        let stride = self.names.len() / WAYS;
-        &self.names[way * stride..][..stride.min(self.entries[way].identity.len as usize)]
+        self.names.get(way, self.entries[way].identity.len as usize)
     }
 
     #[inline]
@@ -167,23 +165,7 @@ impl<C: Count> Generation<C> {
         self.ways.take(way, identity.hash);
         self.aged &= !(1 << way);
         self.entries[way] = Entry { identity, ..Entry::default() };
-
-        let kept = key.len().min(self.name_bytes.into());
-        if self.names.len() < WAYS * kept {
-            self.widen_names(kept);
-        }
-        let stride = self.names.len() / WAYS;
-        self.names[way * stride..][..kept].copy_from_slice(&key[..kept]);
-    }
-
-    #[cold]
-    fn widen_names(&mut self, needed: usize) {
-        let (before, stride) = (self.names.len() / WAYS, needed.next_multiple_of(16).min(self.name_bytes.into()));
-        let mut names = vec![0; WAYS * stride];
-        for (way, name) in names.chunks_exact_mut(stride).enumerate() {
-            name[..before].copy_from_slice(&self.names[way * before..][..before]);
-        }
-        self.names = names.into();
+        self.names.set(way, key, self.name_bytes.into());
     }
 
     pub fn remove(&mut self, hash: u64) -> bool {

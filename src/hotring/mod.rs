@@ -48,6 +48,7 @@ mod clock;
 mod count;
 mod generation;
 mod hash;
+mod names;
 mod options;
 mod rank;
 mod stats;
@@ -66,5 +67,6 @@ pub use stats::{RotationStats, Stats};
 pub use tracker::{HotRing, RotatingHotRing, Tracker, Verdict};
 
 pub(crate) use hash::KeyHasher;
+pub(crate) use names::Names;
 pub(crate) use rank::text_or_bytes;
 pub(crate) use ways::{WAYS, Ways};

@@ -71,7 +71,7 @@ impl<O: Owner> Link<O> {
     }
 
     /// Queues `requests`, which must get exactly `skip + 1` replies. The waiter gets the last one.
-    #[inline]
+    #[inline(always)]
     pub fn send(&self, requests: &[u8], skip: usize, waiter: O::Waiter) {
         if self.is_closed() {
             return self.refuse(requests, waiter);

@@ -29,7 +29,7 @@ impl<W> Default for Batch<W> {
 }
 
 impl<W> Batch<W> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, requests: &[u8], skip: usize, waiter: W) {
         self.bytes.append(requests);
         self.entries.push_back(Entry { waiter, len: requests.len(), skip });

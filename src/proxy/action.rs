@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use futures_util::future::{LocalBoxFuture, join_all};
+use smallvec::{SmallVec, smallvec};
 
 use super::call::Call;
 use super::commands;
@@ -14,6 +15,9 @@ use crate::resp::{Frame, Reply, Value};
 
 /// The `Err` is an error reply.
 pub type Outcome<T = Value> = Result<T, Value>;
+
+/// One for each of a plan's parts, with no allocation while they are few.
+pub type PerPart<T> = SmallVec<[T; 8]>;
 
 pub enum Action {
     Reply(Value),
@@ -61,7 +65,7 @@ impl Plan {
         writes: bool,
         merge: impl FnOnce(&[Frame]) -> Value + 'static,
     ) -> Self {
-        let (routes, nodes): (_, Vec<_>) = (call.routes.clone(), parts.iter().map(|part| part.node).collect());
+        let (routes, nodes): (_, PerPart<_>) = (call.routes.clone(), parts.iter().map(|part| part.node).collect());
         Self::lenient(parts, move |replies| failure(&routes, &nodes, replies, writes).unwrap_or_else(|| merge(replies)))
     }
 
@@ -84,7 +88,7 @@ impl Plan {
             Err(error) => return pending.finish_with(request, error),
         };
         let gathering = Rc::new(Gathering {
-            replies: RefCell::new(vec![Reply::default(); links.len()]),
+            replies: RefCell::new(smallvec![Reply::default(); links.len()]),
             request: commands::loggable(call.request),
             merge: self.merge,
             pending,
@@ -105,7 +109,7 @@ impl Plan {
     }
 
     /// If a node is known to be down, no part is sent.
-    fn links(&self, call: Call) -> Outcome<Vec<Rc<Link>>> {
+    fn links(&self, call: Call) -> Outcome<PerPart<Rc<Link>>> {
         self.parts.iter().map(|part| Ok(call.link(part.node)?)).collect()
     }
 }
@@ -136,7 +140,7 @@ impl From<Value> for Action {
 
 /// Each part's waiter holds one reference, so the last to be answered finds itself the only owner.
 pub struct Gathering {
-    replies: RefCell<Vec<Reply>>,
+    replies: RefCell<PerPart<Reply>>,
     request: Vec<u8>,
     merge: Merge,
     pending: Pending,
@@ -152,7 +156,7 @@ impl Gathering {
             Err(shared) => shared.replies.borrow_mut()[index] = reply.to_reply(),
             Ok(Self { replies, request, merge, pending }) => {
                 let replies = replies.into_inner();
-                let mut frames: Vec<_> = replies.iter().map(Reply::frame).collect();
+                let mut frames: PerPart<_> = replies.iter().map(Reply::frame).collect();
                 frames[index] = reply;
                 pending.finish_with(&request, merge(&frames));
             }

@@ -56,13 +56,9 @@ impl<'a> Burst<'a> {
             && spec.sole_key
             && let Some((bytes, key)) = request.within(input, 1)
         {
-            match hot::admit(call).map(|admitted| Pending::new(call, admitted, false, Some(bytes.len()))) {
-                Ok(pending) if !pending.admitted.is_cacheable() => self.lineup.add(bytes, key, pending),
-                Ok(pending) => {
-                    self.lineup.flush();
-                    forward(call, call.locate(key), pending);
-                }
-                Err(error) => refuse(call, false, error),
+            match hot::admit_freely(call) {
+                Some(admitted) => self.lineup.add(bytes, key, Pending::new(call, admitted, false, Some(bytes.len()))),
+                None => self.dispatch_watched(call, bytes, key),
             }
             return Dispatched::Now;
         }
@@ -73,6 +69,19 @@ impl<'a> Burst<'a> {
         }
         run(call, false);
         Dispatched::Now
+    }
+
+    /// A plain command, while there is a clamp or a cache.
+    #[inline(never)]
+    fn dispatch_watched(&mut self, call: Call, bytes: &'a [u8], key: &'a [u8]) {
+        match hot::admit(call).map(|admitted| Pending::new(call, admitted, false, Some(bytes.len()))) {
+            Ok(pending) if !pending.admitted.is_cacheable() => self.lineup.add(bytes, key, pending),
+            Ok(pending) => {
+                self.lineup.flush();
+                forward(call, call.locate(key), pending);
+            }
+            Err(error) => refuse(call, false, error),
+        }
     }
 }
 

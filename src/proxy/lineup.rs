@@ -20,7 +20,7 @@ impl<'a> Lineup<'a> {
         Self { routes, keys: [&[]; LANES], commands: [const { None }; LANES], len: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, request: &'a [u8], key: &'a [u8], pending: Pending) {
         self.keys[self.len] = key;
         self.commands[self.len] = Some((request, pending));

@@ -20,6 +20,9 @@ use crate::resp::{Frame, Reply, Value};
 pub type Link = link::Link<Courier>;
 
 /// A link's failure reaches a waiter as the error reply that describes it.
+///
+/// The tag has a word of its own. Hidden in a `Pending`, it makes each move a patchwork that stalls the processor.
+#[repr(u64)]
 pub enum Waiter {
     Nobody,
     /// The reply goes to the client as it is.
@@ -43,7 +46,8 @@ pub fn exchange(worker: &Worker, link: &Link, requests: &[u8], skip: usize) -> i
     async { reply.await.unwrap_or_else(|_| Reply::new(b"-UNCERTAIN the proxy is stopping\r\n".into())) }
 }
 
-/// A client's command that has no reply yet. It is moved several times on its way, so it is kept small.
+/// A client's command that has no reply yet. It is kept small, and the functions that pass it on are
+/// inlined, because copying it is a large part of what a plain command costs.
 pub struct Pending {
     pub session: Rc<Session>,
     spec: &'static Spec,
@@ -60,7 +64,7 @@ pub struct Pending {
 
 impl Pending {
     /// `size` is the bytes that it puts on the links, or `None` if it blocks.
-    #[inline]
+    #[inline(always)]
     pub fn new(call: Call, admitted: hot::Admitted, muted: bool, size: Option<usize>) -> Self {
         let (session, blocks) = (call.session, size.is_none());
         let size = u32::try_from(size.unwrap_or(0)).unwrap_or(u32::MAX);
@@ -80,7 +84,7 @@ impl Pending {
     }
 
     /// Sends the request on the client's shared link to `node`, and the reply back as it is.
-    #[inline]
+    #[inline(always)]
     pub fn forward(self, node: &Rc<Links>, request: &[u8]) {
         match self.session.link(node, self.spec, self.session.db.get()) {
             Ok(link) => link.send(request, 0, Waiter::Client(self)),

@@ -1,8 +1,10 @@
 //! Commands that treat each of their keys alone, and so can be cut up by node: MGET, MSET, DEL and their like.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::{placing, wrong_arity};
 use crate::command::{Split, is_option};
-use crate::proxy::action::{Action, Outcome, Part, Plan, partly_done};
+use crate::proxy::action::{Action, Outcome, Part, PerPart, Plan, partly_done};
 use crate::proxy::call::Call;
 use crate::resp::{Frame, Value, write};
 use crate::ring::LANES;
@@ -10,16 +12,16 @@ use crate::ring::LANES;
 /// A command's keys, sorted by node.
 struct Shares {
     /// Each node with the number of its keys.
-    nodes: Vec<(usize, usize)>,
+    nodes: PerPart<(usize, usize)>,
     /// For each key in the command's order, its node's place in `nodes`.
-    order: Vec<u32>,
+    order: SmallVec<[u32; 32]>,
 }
 
 impl Shares {
     fn of(call: Call) -> Self {
         let mut keys = call.keys();
-        let mut shares = Self { nodes: Vec::new(), order: Vec::with_capacity(keys.len()) };
-        let mut places = vec![None; call.routes.nodes.len()];
+        let mut shares = Self { nodes: PerPart::new(), order: SmallVec::with_capacity(keys.len()) };
+        let mut places: PerPart<_> = smallvec![None; call.routes.nodes.len()];
         while let count @ 1.. = keys.len().min(LANES) {
             let several: [_; LANES] = std::array::from_fn(|_| keys.next().unwrap_or_default());
             for &node in &call.routes.ring().locate_several(call.db(), &several[..count])[..count] {
@@ -87,7 +89,7 @@ pub fn sum(replies: &[Frame]) -> i64 {
 
 fn interleave(order: &[u32], replies: &[Frame]) -> Value {
     let mut merged = Vec::with_capacity(replies.iter().map(|reply| reply.raw().len()).sum::<usize>() + 16);
-    let mut values: Vec<_> = replies.iter().map(Frame::items).collect();
+    let mut values: PerPart<_> = replies.iter().map(Frame::items).collect();
     write::array(&mut merged, order.len());
     for &place in order {
         let Some(value) = values[place as usize].next() else {

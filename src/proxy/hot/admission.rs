@@ -4,6 +4,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Instant;
 
+use smallvec::SmallVec;
+
 use super::reads::Unanswered;
 use super::{batch_time, quoted};
 use crate::command::{Flags, Recipe, Serve, Split, Transaction};
@@ -47,7 +49,7 @@ pub struct Admitted {
 #[derive(Default)]
 struct More {
     /// A ticket for each element of the reply.
-    elements: Vec<Ticket>,
+    elements: SmallVec<[Ticket; 32]>,
     unanswered: Vec<u16>,
     writing: Writing,
 }
@@ -68,15 +70,20 @@ impl Default for Admitted {
 }
 
 /// Called once for every command that is about to be served; for a transaction, at its `EXEC`.
-#[inline]
 pub fn admit(call: Call) -> Outcome<Admitted> {
+    admit_freely(call).map_or_else(|| call.worker().hot.desk.borrow_mut().examine(call), Ok)
+}
+
+/// Does the same for a command with one key while there is no clamp or cache, and otherwise nothing.
+#[inline(always)]
+pub fn admit_freely(call: Call) -> Option<Admitted> {
     let desk = &mut *call.worker().hot.desk.borrow_mut();
     if desk.checkpoint.is_active() || !call.spec.sole_key {
-        return desk.examine(call);
+        return None;
     }
     let access = access(call, 1);
     let written_under = (access == Access::Write).then(|| desk.checkpoint.version());
-    Ok(Admitted { ticket: desk.tap.touch(call.db(), call.arg(1), access), written_under, ..Admitted::default() })
+    Some(Admitted { ticket: desk.tap.touch(call.db(), call.arg(1), access), written_under, ..Admitted::default() })
 }
 
 /// Called with every command's reply, before the client can see it.
@@ -123,7 +130,7 @@ impl Desk {
 
         admitted.ticket = self.tickets.first().copied().unwrap_or(Ticket::NONE);
         if call.spec.serve == Serve::Split(Split::Mget) {
-            more.elements.clone_from(&self.tickets);
+            more.elements.extend_from_slice(&self.tickets);
         }
         if let Some(cache) = self.checkpoint.cache() {
             if call.spec.sole_key && call.spec.flags.has(Flags::CACHEABLE) {

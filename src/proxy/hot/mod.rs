@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 
-pub use admission::{Admitted, admit, finished};
+pub use admission::{Admitted, admit, admit_freely, finished};
 pub use changes::{LISTENER, cut_over};
 pub use reads::intercept;
 
