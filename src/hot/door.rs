@@ -5,7 +5,7 @@
 //! traffic, and once in it is counted exactly.
 
 /// A period with more unknown keys than this makes the next one a flood.
-const FLOOD: u32 = 1024;
+const FLOOD: u32 = 2048;
 /// The keys that enter unasked at the start of a calm period, and of a flood, which may just have ended.
 const FREE_WHEN_CALM: u32 = 4096;
 const FREE_IN_A_FLOOD: u32 = 32;

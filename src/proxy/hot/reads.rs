@@ -159,12 +159,20 @@ async fn ask(call: Call<'_>, node: usize) -> Outcome<(Reply, Life)> {
             None => ttls.extend(answer.frame().items().filter_map(|ttl| ttl.int())),
         }
     }
-    let is_whole_hash = call.request.len() == 2 && !fields.is_empty();
-    if is_whole_hash && ttls.contains(&MISSING) {
+    if shows_a_missing_field(call.spec.name, reply.frame(), ttls.get(1..).unwrap_or_default()) {
         return Ok((reply, Life::Unknown));
     }
     let shortest = ttls.into_iter().filter_map(|ttl| u64::try_from(ttl).ok()).min();
     Ok((reply, Life::Until(shortest.map(Duration::from_millis))))
+}
+
+/// In a field's last millisecond `HPTTL` calls it missing, while reads still return it.
+fn shows_a_missing_field(command: &str, reply: Frame, field_ttls: &[i64]) -> bool {
+    let shown = |value: Frame| !value.is_null() && value.raw() != b":0\r\n";
+    match command {
+        "hmget" => reply.items().zip(field_ttls).any(|(value, &ttl)| ttl == MISSING && shown(value)),
+        _ => field_ttls.contains(&MISSING) && shown(reply),
+    }
 }
 
 /// The hash fields whose expiry would change the reply, or `None` if they cannot be known.
@@ -197,4 +205,30 @@ fn expires_fields(facts: &Facts) -> bool {
 
 fn is_link_failure(error: &Value) -> bool {
     error.is_error("NODEDOWN") || error.is_error("UNCERTAIN")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_in_its_last_millisecond_is_told_from_one_that_is_gone() {
+        for (command, reply, ttls, shown) in [
+            ("hget", "$1\r\n0\r\n", &[MISSING][..], true),
+            ("hget", "$1\r\nv\r\n", &[-1], false),
+            ("hget", "_\r\n", &[MISSING], false),
+            ("hexists", ":1\r\n", &[MISSING], true),
+            ("hexists", ":0\r\n", &[MISSING], false),
+            ("hmget", "*2\r\n$-1\r\n$1\r\nv\r\n", &[MISSING, MISSING], true),
+            ("hmget", "*2\r\n$-1\r\n$1\r\nv\r\n", &[MISSING, 400], false),
+            ("hkeys", "*2\r\n$1\r\na\r\n$1\r\nb\r\n", &[-1, MISSING], true),
+            ("get", "$1\r\nv\r\n", &[], false),
+        ] {
+            assert_eq!(
+                shows_a_missing_field(command, Frame::new(reply.as_bytes()), ttls),
+                shown,
+                "{command} {reply:?}"
+            );
+        }
+    }
 }

@@ -27,7 +27,7 @@ fn logging_in_goes_as_on_redis() {
     let oracle = Redis::with(&["--requirepass", "pw"]);
     oracle.client().ok("ACL SETUSER app on >app-pw ~* +@all");
     for script in [
-        &["GET k", "PING", "MULTI", "SELECT 1", "SUBSCRIBE c", "CLIENT ID", "INFO", "GET", "QUIT"][..],
+        &["GET k", "PING", "MULTI", "SELECT 1", "SUBSCRIBE c", "CLIENT ID", "INFO", "QUIT"][..],
         &["AUTH wrong", "AUTH p", "AUTH pww", "AUTH ''", "AUTH app pw", "AUTH nobody pw", "AUTH APP app-pw", "GET k"],
         &["AUTH", "AUTH a b c", "AUTH pw", "SET k v", "ACL WHOAMI", "AUTH wrong", "GET k", "RESET", "GET k"],
         &["AUTH app app-pw", "ACL WHOAMI", "AUTH default wrong", "ACL WHOAMI", "AUTH default pw", "ACL WHOAMI"],
@@ -38,6 +38,8 @@ fn logging_in_goes_as_on_redis() {
             assert_eq!(proxied.call(command), plain.call(command), "{command}");
         }
     }
+    // Here the servers disagree: Redis checks the arity first, and Valkey 9.1 the login.
+    fleet.client().fails("GET", "ERR wrong number of arguments");
     fleet.client().fails("HELLO 3", "NOAUTH HELLO must be called with the client already authenticated");
 }
 
