@@ -23,7 +23,7 @@ const REPLICA_WAIT: Duration = Duration::from_millis(500);
 pub async fn purge(wire: &mut Wire, plan: &Plan) -> Result<(), Fault> {
     let node = wire.name().to_owned();
     if !plan.is_repoint() {
-        sweep::unlink(wire, |db, key| plan.fate(&node, db, key) == Fate::Arrives, |_| {}).await?;
+        sweep::unlink(wire, |db, key| plan.fate(&node, db, key) == Fate::Arrives, |_| Duration::ZERO).await?;
     }
     wire.select(0).await
 }
@@ -35,7 +35,7 @@ pub async fn undo(wire: &mut Wire, plan: &Plan) -> Result<(), Fault> {
 }
 
 /// Deletes from a source the keys that it has given up.
-pub async fn clean(wire: &mut Wire, plan: &Plan, deleted: impl Fn(u64)) -> Result<(), Fault> {
+pub async fn clean(wire: &mut Wire, plan: &Plan, deleted: impl Fn(u64) -> Duration) -> Result<(), Fault> {
     let node = wire.name().to_owned();
     sweep::unlink(wire, |db, key| matches!(plan.fate(&node, db, key), Fate::Leaves(_)), deleted).await
 }

@@ -11,6 +11,9 @@ const BUDGET_SHARE: u32 = 25;
 
 const HARDEST_BRAKE_MS: u64 = 64;
 
+/// With so long between two pages a node hardly feels the cleaning, and no node closes the link as idle.
+const LONGEST_REST: Duration = Duration::from_millis(100);
+
 /// One pass over the keys that had changed.
 #[derive(Clone, Copy, Debug)]
 pub struct Round {
@@ -69,6 +72,11 @@ pub fn throttle(keys: u64, elapsed: Duration, rate: u64) -> Duration {
     Duration::from_micros((keys * 1_000_000).checked_div(rate).unwrap_or(0)).saturating_sub(elapsed)
 }
 
+/// How long one of `sources` rests after deleting `keys`, for all of them to keep to `rate`.
+pub fn cleaning_rest(keys: u64, sources: u64, rate: u64) -> Duration {
+    throttle(keys * sources, Duration::ZERO, rate).min(LONGEST_REST)
+}
+
 /// The time that the rest of `total` takes at the pace so far.
 pub fn eta_ms(done: u64, total: u64, elapsed: Duration) -> Option<u64> {
     let left = elapsed.as_millis() * u128::from(total.saturating_sub(done));
@@ -123,6 +131,12 @@ mod tests {
         let rests: Vec<_> = (0..100).map(|_| pacer.cancelled(BUDGET).as_millis()).collect();
         assert_eq!((&rests[..7], rests[99]), (&[250, 500, 1000, 2000, 4000, 5000, 5000][..], 5000));
         assert_eq!(pacer.brake_ms(), 0);
+    }
+
+    #[test]
+    fn sources_share_the_rate_when_they_clean() {
+        let rests = [0, 30_000, 1].map(|rate| cleaning_rest(250, 3, rate));
+        assert_eq!(rests, [Duration::ZERO, Duration::from_millis(25), LONGEST_REST]);
     }
 
     #[test]

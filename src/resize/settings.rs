@@ -4,7 +4,7 @@ use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
-    /// Keys a second in the first pass over the sources. Zero means no limit.
+    /// Keys a second in the first pass over the sources, and in their cleaning. Zero means no limit.
     pub copy_rate: u64,
     /// How long clients may be held for a cut-over before it is cancelled and tried again.
     pub hold_budget: Duration,

@@ -1,5 +1,7 @@
 //! Walking over all the keys of a node.
 
+use std::time::Duration;
+
 use super::vitals::Vitals;
 use super::wire::{Fault, Wire};
 
@@ -60,13 +62,20 @@ pub async fn find(wire: &mut Wire, wanted: impl Fn(u32, &[u8]) -> bool) -> Resul
     Ok(None)
 }
 
-/// Deletes the keys that `doomed` picks, and tells `deleted` how many as it goes.
-pub async fn unlink(wire: &mut Wire, doomed: impl Fn(u32, &[u8]) -> bool, deleted: impl Fn(u64)) -> Result<(), Fault> {
+/// Deletes the keys that `doomed` picks, and tells `deleted` how many as it goes. That says how long to rest.
+pub async fn unlink(
+    wire: &mut Wire,
+    doomed: impl Fn(u32, &[u8]) -> bool,
+    deleted: impl Fn(u64) -> Duration,
+) -> Result<(), Fault> {
     let mut sweep = Sweep::of(wire).await?;
     while let Some(page) = sweep.next(wire, PAGE).await? {
         let keys: Vec<&[u8]> = page.keys.iter().map(Vec::as_slice).filter(|key| doomed(page.db, key)).collect();
         if !keys.is_empty() {
-            deleted(wire.call("UNLINK", &keys).await?.frame().int().unwrap_or_default().unsigned_abs());
+            let rest = deleted(wire.call("UNLINK", &keys).await?.frame().int().unwrap_or_default().unsigned_abs());
+            if !rest.is_zero() {
+                tokio::time::sleep(rest).await;
+            }
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::Coordinator;
 use crate::resize::aftermath::{self, persist};
 use crate::resize::wire::Fault;
-use crate::resize::{failpoint, transitions};
+use crate::resize::{failpoint, pacer, transitions};
 use crate::topology::{Node, Phase};
 
 const TIDY_RETRY: Duration = Duration::from_secs(1);
@@ -111,7 +111,11 @@ impl Coordinator<'_> {
             );
             return Err(Untidy { fault, report });
         }
-        let deleted = |keys| self.progress.lock().keys_cleaned += keys;
+        let at_once = sources.len() as u64;
+        let deleted = |keys| {
+            self.progress.lock().keys_cleaned += keys;
+            pacer::cleaning_rest(keys, at_once, self.context.settings().copy_rate)
+        };
         let clean = |source| async move { aftermath::clean(&mut self.sole_wire(source).await?, plan, deleted).await };
         persist(sources, patience, clean).await.map_err(|fault| Untidy {
             report: format!("the change took effect, but an old owner still has the keys that it gave up: {fault}"),
