@@ -133,7 +133,9 @@ impl Coordinator<'_> {
                 progress.keys_copied += work.keys;
                 progress.bytes_copied += work.bytes;
                 progress.keys_total = progress.keys_total.max(progress.keys_copied);
-                progress.eta_ms = pacer::eta_ms(progress.keys_copied, progress.keys_total, started.elapsed());
+                // The wait that the rate asks for is part of these keys' time, though it is still to come.
+                let spent = started.elapsed() + pacer::throttle(work.keys, slice.elapsed(), rate);
+                progress.eta_ms = pacer::eta_ms(progress.keys_copied, progress.keys_total, spent);
             }
             failpoint::reach("scan").await;
             if transfer.is_behind() {

@@ -197,7 +197,8 @@ fn the_status_shows_progress_and_the_copy_rate_can_be_changed_meanwhile() {
         Some(client.call("PROXY STATUS")).filter(|status| status.field("keys_copied").int() > 0)
     });
     assert!(*copying.field("state") == "copying" && *copying.field("keys_total") == expected, "{copying:?}");
-    assert!(copying.field("eta_ms").int() > 5000, "{copying:?}");
+    let at_the_rate = (expected - copying.field("keys_copied").int()) * 1000 / 20;
+    assert!(copying.field("eta_ms").int() >= at_the_rate * 9 / 10, "{copying:?}");
 
     rig.proxy.rewrite(UNHURRIED);
     client.ok("PROXY RELOAD");
