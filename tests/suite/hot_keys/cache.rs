@@ -28,9 +28,12 @@ struct Relayed {
 }
 
 impl Relayed {
+    /// Returns once the tracking link is open. A fault before that could catch its opening, and nothing would be cached.
     fn start(node: Redis) -> Self {
         let relay = Relay::to(&node.address());
-        Relayed { proxy: Proxy::over([relay.address()]).yaml(EAGER).yaml("timeout: 60s").start(), relay, node }
+        let proxy = Proxy::over([relay.address()]).yaml(EAGER).yaml("timeout: 60s").start();
+        cached(&mut proxy.client(), "STRLEN config:other");
+        Relayed { proxy, relay, node }
     }
 
     /// From now on the proxy learns of no change from the node.
@@ -77,7 +80,6 @@ fn the_node_sees_under_one_percent_of_a_hot_keys_reads() {
 fn concurrent_misses_on_several_workers_make_one_request() {
     let fleet = Relayed::start(Redis::start());
     let mut admin = fleet.proxy.client();
-    cached(&mut admin, "STRLEN config:other");
     let (hits, gets) = (stat(&mut admin, "cache_hits"), fleet.node.calls("get"));
 
     let stalled = fleet.relay.on_request("config:a", Action::Stall);
@@ -180,7 +182,6 @@ fn a_fill_that_overlapped_a_write_is_not_kept() {
     let fleet = Relayed::start(Redis::start());
     let mut slow = fleet.proxy.client();
     slow.ok("SET config:a before");
-    cached(&mut slow, "STRLEN config:other");
     fleet.deafen();
 
     let stalled = fleet.relay.on_reply("before", Action::Stall);
@@ -216,8 +217,11 @@ fn nothing_is_served_past_its_ttl_or_a_hash_fields() {
         cases.extend(reads.map(|read| ("HPEXPIRE config:h 400 FIELDS 1 f", read)));
     }
     for (expire, read) in cases {
-        client.pipeline(["HSET config:h f v", expire]);
-        cached(&mut client, read);
+        eventually("it is cached before it expires", || {
+            client.pipeline(["HSET config:h f v", expire]);
+            cached(&mut client, read);
+            !direct.call("HGET config:h f").is_null()
+        });
         eventually("it expires on the node", || {
             client.call(read);
             direct.call("HGET config:h f").is_null()
