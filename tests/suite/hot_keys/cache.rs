@@ -20,6 +20,22 @@ fn cached(client: &mut Client, command: &str) -> Reply {
     })
 }
 
+/// Waits until each node's tracking link is open. Until then every read goes to the node, and a fault could catch the
+/// link's opening, so that nothing would ever be cached.
+#[track_caller]
+fn wait_until_caching(proxy: &Proxy, nodes: usize) {
+    for node in 0..nodes {
+        cached(&mut proxy.client(), &format!("LLEN {}", proxy.key_on(node, "config:other")));
+    }
+}
+
+#[track_caller]
+fn caching(nodes: usize, yaml: &str) -> Fleet {
+    let fleet = Fleet::with(nodes, yaml);
+    wait_until_caching(&fleet.proxy, nodes);
+    fleet
+}
+
 /// One node behind a relay, which can keep its invalidations from the proxy.
 struct Relayed {
     proxy: Proxy,
@@ -28,11 +44,10 @@ struct Relayed {
 }
 
 impl Relayed {
-    /// Returns once the tracking link is open. A fault before that could catch its opening, and nothing would be cached.
     fn start(node: Redis) -> Self {
         let relay = Relay::to(&node.address());
         let proxy = Proxy::over([relay.address()]).yaml(EAGER).yaml("timeout: 60s").start();
-        cached(&mut proxy.client(), "STRLEN config:other");
+        wait_until_caching(&proxy, 1);
         Relayed { proxy, relay, node }
     }
 
@@ -44,8 +59,7 @@ impl Relayed {
 
 #[test]
 fn nothing_is_cached_by_default_or_outside_the_globs() {
-    for yaml in ["", EAGER] {
-        let fleet = Fleet::with(1, yaml);
+    for fleet in [Fleet::start(1), caching(1, EAGER)] {
         repeat(&mut fleet.client(), "STRLEN user:1", 500);
         assert_eq!(fleet.nodes[0].calls("strlen"), 500);
     }
@@ -53,16 +67,14 @@ fn nothing_is_cached_by_default_or_outside_the_globs() {
 
 #[test]
 fn a_key_that_is_not_hot_is_not_cached() {
-    let fleet = Fleet::with(1, "hotkeys: {cache: ['config:*']}");
-    let mut client = fleet.client();
-    cached(&mut client, "GET config:hot");
-    repeat(&mut client, "STRLEN config:cold", 9);
+    let fleet = caching(1, "hotkeys: {cache: ['config:*']}");
+    repeat(&mut fleet.client(), "STRLEN config:cold", 9);
     assert_eq!(fleet.nodes[0].calls("strlen"), 9);
 }
 
 #[test]
 fn the_node_sees_under_one_percent_of_a_hot_keys_reads() {
-    let fleet = Fleet::with(1, "workers: 4\nhotkeys: {cache: ['config:*']}");
+    let fleet = caching(1, "workers: 4\nhotkeys: {cache: ['config:*'], window: 60s}");
     let mut client = fleet.client();
     client.ok("SET config:a value");
     thread::scope(|scope| {
@@ -73,7 +85,7 @@ fn the_node_sees_under_one_percent_of_a_hot_keys_reads() {
         }
     });
     assert!(fleet.nodes[0].calls("get") < 80, "{}", fleet.nodes[0].calls("get"));
-    assert!(row(&mut client, "config:a", |_| true).field("cached").int() > 7920);
+    row(&mut client, "config:a", |row| row.field("cached").int() > 7920);
 }
 
 #[test]
@@ -95,7 +107,8 @@ fn concurrent_misses_on_several_workers_make_one_request() {
 #[test]
 fn cached_replies_are_the_nodes_own_bytes_in_both_protocols_and_every_database() {
     for resp3 in [false, true] {
-        let mut pair = Pair::beside(Fleet::with(3, EAGER), Redis::start()).speaking(resp3);
+        let mut pair = Pair::beside(caching(3, EAGER), Redis::start()).speaking(resp3);
+        let hits = stat(&mut pair.fleet.client(), "cache_hits");
         for db in 0..2 {
             pair.agree(format!("SELECT {db}"));
             pair.agree_each([format!("HSET config:h f {db}"), format!("ZADD config:z {db}.5 m")]);
@@ -103,7 +116,7 @@ fn cached_replies_are_the_nodes_own_bytes_in_both_protocols_and_every_database()
                 pair.agree_pipelined([read; 4]);
             }
         }
-        assert!(stat(&mut pair.fleet.client(), "cache_hits") > 0);
+        assert!(stat(&mut pair.fleet.client(), "cache_hits") > hits);
     }
 }
 
@@ -147,7 +160,7 @@ fn every_kind_of_write_is_seen_by_the_next_read_without_the_nodes_help() {
 
 #[test]
 fn concurrent_readers_never_see_less_than_an_acknowledged_write() {
-    let fleet = Fleet::with(3, EAGER);
+    let fleet = caching(3, EAGER);
     let (acknowledged, reads) = (&AtomicI64::new(0), &AtomicI64::new(0));
     fleet.client().ok("SET config:n 0");
     thread::scope(|scope| {
