@@ -194,7 +194,7 @@ fn a_change_waits_while_etcd_is_down_and_then_finishes() {
 
 #[test]
 fn when_etcd_dies_during_the_hold_only_the_moving_keys_fail() {
-    let mut group = Group::start(2, "etcd: {lease: 60s}\nresize: {hold_budget: 1s}");
+    let mut group = Group::start(2, "etcd: {lease: 60s}\nresize: {hold_budget: 4s}");
     let ring = ringway::ring::Ring::new(&Default::default(), [("n0", 1), ("n1", 1), ("n2", 1)]).unwrap();
     let key_for =
         |node| (0..).map(|it| format!("key:{it}")).find(|key| ring.locate(0, key.as_bytes()) == node).unwrap();

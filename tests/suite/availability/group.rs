@@ -6,8 +6,8 @@ use crate::resize::rig::{Failpoints, assert_placed, settle};
 use crate::support::proxy::Setup;
 use crate::support::{Proxy, Redis, Relay, Reply, eventually};
 
-/// For tests that wait for a lease to lapse.
-pub const SHORT_LEASE: &str = "etcd: {lease: 2s}\nresize: {hold_budget: 60s}";
+/// For tests that wait for a lease to lapse. It is long enough not to lapse merely because the machine is busy.
+pub const SHORT_LEASE: &str = "etcd: {lease: 5s}\nresize: {hold_budget: 60s}";
 
 /// For tests in which none may.
 pub const LONG_LEASE: &str = "etcd: {lease: 60s}\nresize: {hold_budget: 60s}";

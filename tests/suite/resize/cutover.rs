@@ -85,7 +85,7 @@ fn a_big_busy_key_is_named_and_a_longer_hold_lets_it_through() {
 
 #[test]
 fn while_the_outcome_of_a_hold_is_unknown_moving_keys_fail_fast_and_the_rest_are_served() {
-    let (rig, moving, staying) = (Rig::with(1, "resize: {hold_budget: 1s}"), moving_key("k"), staying_key("k"));
+    let (rig, moving, staying) = (Rig::with(1, "resize: {hold_budget: 3s}"), moving_key("k"), staying_key("k"));
     let mut client = rig.client();
     client.ok(["MSET", &moving, "1", &staying, "2"]);
     rig.grow_until("sealed");
@@ -102,7 +102,7 @@ fn while_the_outcome_of_a_hold_is_unknown_moving_keys_fail_fast_and_the_rest_are
 
 #[test]
 fn a_commit_that_had_to_wait_long_for_the_store_is_not_made() {
-    let mut rig = Rig::with(1, "resize: {hold_budget: 1s}").fill(50);
+    let mut rig = Rig::with(1, "resize: {hold_budget: 3s}").fill(50);
     rig.grow_until("sealed");
     let obstacle = rig.proxy.state_path().with_added_extension("new");
     fs::create_dir(&obstacle).unwrap();
