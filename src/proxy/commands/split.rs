@@ -4,6 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{placing, wrong_arity};
 use crate::command::{Split, is_option};
+use crate::own_keys;
 use crate::proxy::action::{Action, Outcome, Part, PerPart, Plan, partly_done};
 use crate::proxy::call::Call;
 use crate::resp::{Frame, Value, write};
@@ -132,7 +133,15 @@ pub fn msetex(call: Call) -> Outcome<Action> {
             });
             let tail = call.request.wire(options.start, options.len());
             parts.iter_mut().for_each(|part| part.requests.extend_from_slice(tail));
-            set_if(call, &shares, existing, parts).await
+            let reply = set_if(call, &shares, existing, parts).await?;
+            if existing.is_some() && reply == Value::Int(0) {
+                // No node may have seen the options. One judges them on a key that never exists, with XX for NX.
+                let is_nx = |index| is_option(call.request, index, "NX") && !has("XX");
+                let options = options.clone().map(|index| if is_nx(index) { b"XX" } else { call.arg(index) });
+                let trial: Vec<_> = [call.arg(0), b"1", own_keys::PREFIX, b""].into_iter().chain(options).collect();
+                call.ask(call.locate(call.arg(2)), &trial).await?;
+            }
+            Ok(reply)
         }),
     })
 }

@@ -155,6 +155,26 @@ fn msetnx_sets_all_of_its_keys_or_none() {
 }
 
 #[test]
+fn msetex_sets_all_of_its_keys_or_none_and_has_its_options_judged_either_way() {
+    Pair::in_both_protocols(|pair| {
+        let known = !pair.plain.call("COMMAND INFO msetex")[0].is_null();
+        for (keys, condition) in
+            [("in0 a in1 b", "XX"), ("in0 c in1 d", "NX"), ("in2 e in1 f", "NX"), ("in1 g in0 h", "XX")]
+        {
+            for options in ["EX 0", "EX soon", "NX XX", "NONSENSE", "EX 5000"] {
+                let command = format!("MSETEX 2 {keys} {condition} {options}");
+                if known {
+                    pair.agree(command);
+                } else {
+                    pair.proxied.fails(command, "ERR unknown command");
+                }
+            }
+        }
+        assert!(pair.fleet.nodes.iter().all(|node| node.client().call("EXISTS __ringway:") == 0));
+    });
+}
+
+#[test]
 fn msetnx_that_loses_a_race_is_uncertain() {
     let nodes = [Redis::start(), Redis::start(), Redis::start()];
     let relay = Relay::to(&nodes[1].address());
