@@ -75,7 +75,7 @@ impl Accounts {
         self.named(DEFAULT_USER.as_bytes()).filter(|account| account.password.is_none())
     }
 
-    fn named(&self, name: &[u8]) -> Option<Rc<Account>> {
+    pub fn named(&self, name: &[u8]) -> Option<Rc<Account>> {
         self.0.iter().find(|account| account.name.as_bytes() == name).cloned()
     }
 }

@@ -180,18 +180,20 @@ impl Filter {
             filters.extend(match (word.as_slice(), value.to_ascii_lowercase().as_slice()) {
                 (b"ID", _) => {
                     let ids: Vec<_> = (index + 1..).map_while(|index| request.int(index)).collect();
-                    if ids.is_empty() || ids.iter().any(|&id| id < 1) {
-                        return Err(Value::error(if call.request.is(1, "KILL") {
-                            "ERR client-id should be greater than 0"
-                        } else {
-                            "ERR Invalid client ID"
-                        }));
+                    if request.is(1, "KILL") && (ids.is_empty() || ids.iter().any(|&id| id < 1)) {
+                        return Err(Value::error("ERR client-id should be greater than 0"));
+                    }
+                    if ids.is_empty() {
+                        return Err(Value::error("ERR Invalid client ID"));
                     }
                     used = 1 + ids.len();
                     Some(Self::Ids(ids.into_iter().map(|id| id as u64).collect()))
                 }
                 (b"ADDR", _) => Some(Self::Peer(value.to_vec())),
                 (b"LADDR", _) => Some(Self::Local(value.to_vec())),
+                (b"USER", _) if call.worker().settings().accounts.named(value).is_none() => {
+                    return Err(Value::error([b"ERR No such user '", value, b"'"].concat()));
+                }
                 (b"USER", _) => Some(Self::User(value.to_vec())),
                 (b"NAME", _) => Some(Self::Name(value.to_vec())),
                 (b"MAXAGE", _) => Some(Self::OlderThan(

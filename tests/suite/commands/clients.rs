@@ -70,6 +70,9 @@ fn client_kill_closes_the_named_clients_and_no_link() {
 
     assert_eq!(killer.call("CLIENT KILL ID 999999"), 0);
     killer.fails("CLIENT KILL 127.0.0.1:1", "ERR No such client");
+    killer.fails("CLIENT KILL USER misspelt", "ERR No such user 'misspelt'");
+    killer.fails("CLIENT KILL ID 0", "ERR client-id should be greater than 0");
+    assert_eq!(killer.call("CLIENT LIST ID 0 -1").text(), "");
     assert_eq!(killer.call("INCR in0"), 1);
     assert_eq!(killer.call("CLIENT KILL TYPE normal SKIPME no"), 1);
     assert_eq!(killer.read_until_closed(), b"");
