@@ -67,17 +67,22 @@ fn a_proxy_starts_if_any_member_answers_and_names_etcd_if_none_does() {
 #[test]
 fn a_watch_whose_history_was_compacted_misses_nothing() {
     let group = Group::start(2, LONG_LEASE);
-    let watch = group.relays[1].on_request("/v3/watch", Action::Stall);
-    let compacted = group.relays[1].on_reply("compact_revision", Action::Count);
-    group.relays[1].cut();
-    watch.wait();
-    for glob in ["a:*", "b:*", "c:*"] {
-        group.proxies[0].client().ok(["PROXY", "CLAMP", glob, "100"]);
-    }
-    group.etcd.compact();
-    group.relays[1].resume();
-    compacted.wait();
-    wait_for_clamp(&group.proxies[1], "c:*");
+    let (relay, mut round) = (&group.relays[1], 0);
+    let compacted = relay.on_reply("compact_revision", Action::Count);
+    // The proxy may notice that its watch is silent, and replace it, before etcd has answered.
+    eventually("a watch is told of the compaction", || {
+        round += 1;
+        let globs = ["a", "b", "c"].map(|name| format!("{name}{round}:*"));
+        let watch = relay.on_request("/v3/watch", Action::Stall);
+        relay.cut();
+        watch.wait();
+        relay.stall();
+        globs.iter().for_each(|glob| group.proxies[0].client().ok(["PROXY", "CLAMP", glob, "100"]));
+        group.etcd.compact();
+        relay.resume();
+        globs.iter().for_each(|glob| wait_for_clamp(&group.proxies[1], glob));
+        compacted.hits() > 0
+    });
     assert_shared(&group.proxies[0], &group.proxies[1], "d:*");
 }
 
