@@ -22,7 +22,7 @@ fn links_on(server: &Redis) -> usize {
 
 #[test]
 fn a_killed_primarys_keys_come_back_and_other_keys_see_no_error() {
-    let (mut shard, plain) = (Shard::with(1, "sentinel down-after-milliseconds shard 500"), Redis::start());
+    let (mut shard, plain) = (Shard::self_healing(), Redis::start());
     let proxy = Proxy::over([shard.url(), plain.address()]).start();
     let (affected, unaffected, kept) = (proxy.key_on(0, "key"), proxy.key_on(1, "key"), proxy.key_on(0, "kept"));
     let mut client = proxy.client();
@@ -46,7 +46,7 @@ fn a_killed_primarys_keys_come_back_and_other_keys_see_no_error() {
 
 #[test]
 fn a_frozen_primary_is_left_without_waiting_for_a_timeout() {
-    let shard = Shard::with(1, "sentinel down-after-milliseconds shard 500");
+    let shard = Shard::self_healing();
     let proxy = proxy_over(&shard, "timeout: 600s");
     let mut client = proxy.client();
     client.ok("SET key value");

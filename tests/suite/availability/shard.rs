@@ -16,6 +16,13 @@ impl Shard {
         Self::with(sentinels, "sentinel down-after-milliseconds shard 60000")
     }
 
+    /// Its one Sentinel fails over by itself. If it finds the replica slow it gives up, and tries again after twice the
+    /// failover timeout.
+    #[track_caller]
+    pub fn self_healing() -> Self {
+        Self::with(1, "sentinel down-after-milliseconds shard 1000\nsentinel failover-timeout shard 4000")
+    }
+
     /// `config` is for the Sentinels, which are ready to fail over when this returns.
     #[track_caller]
     pub fn with(sentinels: usize, config: &str) -> Self {
