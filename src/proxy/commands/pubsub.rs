@@ -75,7 +75,11 @@ pub fn publish_on(call: Call, node: usize) -> Plan {
     let before = worker.proxy.registries.subscriptions.audience(kind, &channel);
     Plan::checked(call, Plan::copies(call, [node]), false, move |replies| {
         let feeds = before.feeds.max(worker.proxy.registries.subscriptions.audience(kind, &channel).feeds);
-        (before.clients + (replies[0].int().unwrap_or_default() - feeds).max(0)).into()
+        match replies[0].int().unwrap_or_default() {
+            // Any subscriptions of this proxy are still being renewed on that node.
+            0 => 0.into(),
+            heard => (before.clients + (heard - feeds).max(0)).into(),
+        }
     })
 }
 

@@ -235,6 +235,22 @@ fn no_message_follows_the_reply_that_ends_a_subscription() {
 }
 
 #[test]
+fn a_message_that_comes_before_a_subscription_is_renewed_is_not_counted_as_heard() {
+    let node = Redis::start();
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("timeout: 60s").start();
+    let (mut listener, mut publisher) = (proxy.client(), proxy.client());
+    listener.call("SUBSCRIBE news");
+    let renewal = relay.on_request("subscribe", Action::Stall);
+    assert_eq!(node.client().call("CLIENT KILL TYPE pubsub"), 1);
+    renewal.wait();
+    assert_eq!(publisher.call("PUBLISH news missed"), 0);
+    relay.resume();
+    eventually("the subscription is renewed", || publisher.call("PUBLISH news heard") == 1);
+    assert_eq!(listener.read().texts(), ["message", "news", "heard"]);
+}
+
+#[test]
 fn a_subscription_outlives_a_link_that_falls_silent() {
     let node = Redis::start();
     let relay = Relay::to(&node.address());
