@@ -1,12 +1,7 @@
 //! Using etcd: its members, its history, its logins and TLS. A clamp rule serves as the thing to store.
 
-use std::fs;
-use std::path::Path;
 use std::slice;
 use std::time::Duration;
-
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, IsCa, KeyPair};
-use tempfile::TempDir;
 
 use super::etcd::{self, Etcd};
 use super::group::{Group, LONG_LEASE, has_clamp, over, wait_for_clamp, wait_for_epoch};
@@ -14,7 +9,7 @@ use crate::resize::history::History;
 use crate::resize::rig::change;
 use crate::support::relay::Action;
 use crate::support::wait::poll;
-use crate::support::{Port, Proxy, Redis, eventually};
+use crate::support::{Certificates, Port, Proxy, Redis, eventually};
 
 /// Asserts that a rule set through one proxy reaches the other.
 #[track_caller]
@@ -192,24 +187,10 @@ fn a_missing_or_wrong_login_is_refused_by_name() {
     assert!(over(&node, &etcd.url().replace("fleet", "other")).yaml(LOGIN).refusal().contains("permission denied"));
 }
 
-/// Writes `ca.crt`, and `peer.crt` with `peer.key` for both ends of a connection.
-fn write_certificates(directory: &Path) {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let (mut peer, key) = (CertificateParams::new(["127.0.0.1".into()]).unwrap(), KeyPair::generate().unwrap());
-    peer.distinguished_name = DistinguishedName::new();
-    peer.distinguished_name.push(rcgen::DnType::OrganizationName, "fleet");
-    fs::write(directory.join("ca.crt"), authority.pem()).unwrap();
-    fs::write(directory.join("peer.crt"), peer.signed_by(&key, &authority).unwrap().pem()).unwrap();
-    fs::write(directory.join("peer.key"), key.serialize_pem()).unwrap();
-}
-
 #[test]
 fn etcd_and_the_proxy_verify_each_other_over_tls() {
-    let (directory, node) = (TempDir::new().unwrap(), Redis::start());
-    write_certificates(directory.path());
-    let [ca, cert, key] = ["ca.crt", "peer.crt", "peer.key"].map(|it| directory.path().join(it).display().to_string());
+    let (files, node) = (Certificates::new(), Redis::start());
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|name| files.path(name));
     let flags = ["--cert-file", &cert, "--key-file", &key, "--client-cert-auth", "--trusted-ca-file", &ca];
     let etcd = Etcd::with("https", &flags);
     let setup = |tls: &str| over(slice::from_ref(&node), &etcd.url()).yaml(&format!("etcd: {{tls: {{{tls}}}}}"));

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::{fs, io};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -11,30 +10,9 @@ use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, Stream
 
 use super::{MB, assert_served, wait_until_served};
 use crate::support::wait::MOMENT;
-use crate::support::{Client, Fleet, Port, Proxy, Redis, Signal, eventually};
-
-/// The files `ca`, `cert` and `key`: a new authority, and a certificate for 127.0.0.1 that it signed.
-struct Certificates(TempDir);
+use crate::support::{Certificates, Client, Fleet, Port, Proxy, Redis, Signal, eventually};
 
 impl Certificates {
-    fn new() -> Self {
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "authority");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let key = KeyPair::generate().unwrap();
-        let cert = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-        let files = Self(TempDir::new().unwrap());
-        for (name, pem) in [("ca", authority.pem()), ("cert", cert.pem()), ("key", key.serialize_pem())] {
-            fs::write(files.path(name), pem).unwrap();
-        }
-        files
-    }
-
-    fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
-    }
-
     fn identity(&self) -> String {
         format!("cert: {}, key: {}", self.path("cert"), self.path("key"))
     }

@@ -7,6 +7,7 @@
 //! | one server, or one proxy set up by hand | [`Redis`], [`Proxy`] |
 //! | a connection and its replies | [`Client`], [`Reply`] |
 //! | a network that misbehaves on cue | [`Relay`] |
+//! | files for TLS | [`Certificates`] |
 //! | any other program | [`process`], [`programs`] |
 //!
 //! Over three nodes, the keys `in0`, `in1` and `in2` live on the node of that number, and so does any key with one
@@ -15,6 +16,7 @@
 //! Everything blocks, gives up after [`PATIENCE`], and stops what it started when it is dropped. Methods panic on
 //! failure, except those named `try_*`.
 
+pub mod certificates;
 pub mod client;
 pub mod command;
 pub mod fleet;
@@ -28,6 +30,7 @@ pub mod relay;
 pub mod reply;
 pub mod wait;
 
+pub use certificates::Certificates;
 pub use client::Client;
 pub use fleet::Fleet;
 pub use pair::Pair;
