@@ -13,7 +13,7 @@ use tokio::io::AsyncRead;
 const CHUNK: usize = 64 * 1024;
 /// Storage that grew past this goes back to the system.
 const LARGEST_POOLED: usize = 1024 * 1024;
-const MOST_POOLED: usize = 2048;
+const MAX_POOLED: usize = 2048;
 /// The least room that a read is given.
 const READ_ROOM: usize = 32 * 1024;
 
@@ -101,7 +101,7 @@ impl Buffer {
         if (1..=LARGEST_POOLED).contains(&storage.capacity()) {
             storage.clear();
             POOL.with_borrow_mut(|pool| {
-                if pool.free.len() < MOST_POOLED {
+                if pool.free.len() < MAX_POOLED {
                     pool.free.push(storage);
                 }
             });

@@ -21,11 +21,11 @@
 //! | `own_keys` | the names of the keys that the proxy keeps for itself |
 //! | `resp` | finds where requests and replies end, and writes small replies |
 //! | `command` | the command table: arity, keys, flags, and how each command is served |
-//! | `link` | connections to nodes, and their health |
+//! | `backend` | connections to nodes, and their health |
 //! | `topology` | the versioned list of nodes, and its stores |
-//! | `hot` | the hot-key report, clamps and the cache |
+//! | `hotkeys` | the hot-key report, clamps and the cache |
 //! | `recipes` | the limiter's and the locks' scripts |
-//! | `resize` | copies keys, cuts over and cleans up |
+//! | `migrate` | copies keys, cuts over and cleans up |
 //! | `config` | the configuration file |
 //! | `proxy` | workers, sessions, and what each command comes to |
 //! | `admin`, `web` | `PROXY ...`, and HTTP |
@@ -35,18 +35,18 @@ pub mod hotring;
 pub mod ring;
 
 mod admin;
+mod backend;
 mod buffer;
 mod cli;
 mod command;
 mod config;
 mod glob;
-mod hot;
-mod link;
+mod hotkeys;
+mod migrate;
 mod net;
 mod own_keys;
 mod proxy;
 mod recipes;
-mod resize;
 mod resp;
 mod server;
 mod topology;

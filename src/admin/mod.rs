@@ -11,8 +11,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 
+use crate::migrate::Resizer;
 use crate::proxy::{self, AdminCall, Proxy};
-use crate::resize::Resizer;
 use crate::resp::Value;
 
 pub use reload::Reload;

@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
+use crate::migrate::{Edit, Forecast, Options, PeerStatus, Resizer, Status};
 use crate::net::NodeAddress;
-use crate::resize::{Edit, Forecast, Options, PeerStatus, Resizer, Status};
 use crate::resp::{Request, Value};
 use crate::topology::Node;
 

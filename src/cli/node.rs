@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::remote::{Remote, Target};
 use super::table;
 use super::{Outcome, note, print};
-use crate::link::ControlError;
+use crate::backend::ControlError;
 use crate::web::text::printable;
 
 const POLL: Duration = Duration::from_millis(100);

@@ -8,7 +8,7 @@ use serde_json::{Number, Value};
 
 use super::Outcome;
 use super::flags::Confidential;
-use crate::link::{Control, ControlError, Greeting};
+use crate::backend::{Control, ControlError, Handshake};
 use crate::net::{ClientTlsSettings, DialSettings, Dialer, Endpoint};
 use crate::resp::{Frame, Protocol};
 
@@ -54,8 +54,8 @@ impl Target {
         let Target { url, cacert, cert, key, insecure } = self.clone();
         let tls = ClientTlsSettings { ca: cacert, cert, key, verify: !insecure };
         let dialer = Dialer::new(&DialSettings { connect_timeout: CONNECT_TIMEOUT, tls, ..DialSettings::default() })?;
-        let greeting = Greeting { protocol: Protocol::Resp3, name: "ringway-cli".to_owned(), ..Greeting::default() };
-        match Control::connect_to(&dialer, &url, &greeting, CONNECT_TIMEOUT).await {
+        let handshake = Handshake { protocol: Protocol::Resp3, name: "ringway-cli".to_owned(), ..Handshake::default() };
+        match Control::connect_to(&dialer, &url, &handshake, CONNECT_TIMEOUT).await {
             Ok(mut control) => {
                 control.set_timeout(REPLY_TIMEOUT);
                 Ok(Remote(control))

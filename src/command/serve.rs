@@ -30,6 +30,9 @@ pub enum Serve {
     Fcall,
     /// Has no keys, changes nothing, and gets as good an answer from one node as from another.
     AnyNode,
+    /// A module's command that covers all of a node's keys, or whose keys cannot be told from the request. It is
+    /// forwarded if the client's database is on one node, and refused if not.
+    NodeWide,
     Recipe(Recipe),
     /// Never served, for this reason: a clause that can follow a colon.
     Refused(&'static str),

@@ -29,7 +29,7 @@ pub use units::parse_http;
 
 use crate::net::{ClientTlsSettings, DialSettings, ListenAddress, ServerTlsSettings};
 use crate::topology::{Node, Topology};
-use crate::{hot, resize, ring};
+use crate::{hotkeys, migrate, ring};
 
 /// The most worker threads that a proxy can be given.
 pub const MAX_WORKERS: usize = 256;
@@ -60,8 +60,8 @@ pub struct Config {
     pub(crate) node_tls: ClientTlsSettings,
     pub(crate) log: Log,
     pub(crate) slowlog: Slowlog,
-    pub(crate) hotkeys: hot::Settings,
-    pub(crate) resize: resize::Settings,
+    pub(crate) hotkeys: hotkeys::Settings,
+    pub(crate) resize: migrate::Settings,
     pub(crate) limits: Limits,
     pub(crate) origin: Origin,
 }
@@ -100,8 +100,8 @@ impl Default for Config {
             node_tls,
             log: Log::default(),
             slowlog: Slowlog::default(),
-            hotkeys: hot::Settings::default(),
-            resize: resize::Settings::default(),
+            hotkeys: hotkeys::Settings::default(),
+            resize: migrate::Settings::default(),
             limits: Limits::default(),
             origin: Origin::default(),
         }

@@ -9,9 +9,9 @@ use super::value::{Environment, Key, Result, Value, keys};
 use super::{
     Config, ConfigError, CrossNode, Etcd, Limits, Log, LogFormat, MAX_WORKERS, Slowlog, User, nodes, parse_http,
 };
-use crate::hot::{self, ClampRule, Scope};
+use crate::hotkeys::{self, ClampRule, Scope};
+use crate::migrate;
 use crate::net::{ClientTlsSettings, ListenAddress, ServerTlsSettings};
-use crate::resize;
 use crate::ring::{self, Hash, KeyHash};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -203,7 +203,7 @@ pub const SLOWLOG: &[Key<Slowlog>] = keys!(|slowlog, value| {
     "entries" => slowlog.entries = value.integer_in(0..=100_000)?,
 });
 
-pub const HOTKEYS: &[Key<hot::Settings>] = keys!(|hot, value| {
+pub const HOTKEYS: &[Key<hotkeys::Settings>] = keys!(|hot, value| {
     "track" => hot.track = value.switch()?,
     "window" => hot.window = value.duration()?,
     "slots" => hot.slots = value.integer()?,
@@ -220,10 +220,10 @@ pub const HOTKEYS: &[Key<hot::Settings>] = keys!(|hot, value| {
     "cache_max_age" => hot.cache_max_age = value.duration()?,
 });
 
-fn hotkeys(value: &Value<'_>) -> Result<hot::Settings> {
+fn hotkeys(value: &Value<'_>) -> Result<hotkeys::Settings> {
     let settings = value.section(HOTKEYS)?;
     let out_of_range =
-        |error: hot::InvalidSetting| ConfigError::new(Some(value.at(error.key).line()), error.to_string());
+        |error: hotkeys::InvalidSetting| ConfigError::new(Some(value.at(error.key).line()), error.to_string());
     settings.validate().map_err(out_of_range).map(|()| settings)
 }
 
@@ -249,7 +249,7 @@ fn clamps(value: &Value<'_>) -> Result<Vec<ClampRule>> {
     Ok(rules)
 }
 
-pub const RESIZE: &[Key<resize::Settings>] = keys!(|resize, value| {
+pub const RESIZE: &[Key<migrate::Settings>] = keys!(|resize, value| {
     "copy_rate" => resize.copy_rate = value.unless_off(Value::integer)?.unwrap_or(0),
     "hold_budget" => resize.hold_budget = value.duration_from(MILLISECOND)?,
     "patience" => resize.patience = value.duration_from(MILLISECOND)?,

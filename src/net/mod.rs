@@ -3,6 +3,7 @@
 mod address;
 mod dial;
 mod listen;
+mod moment;
 mod secret;
 mod stream;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tls;
 pub use address::{AddressError, Endpoint, Host, NodeAddress, SentinelAddress, parse_login};
 pub use dial::{DialSettings, Dialer};
 pub use listen::{Incoming, ListenAddress, Listener};
+pub use moment::Moment;
 pub use secret::Secret;
 pub use stream::Stream;
 pub use tls::{ClientTlsSettings, ServerTls, ServerTlsSettings, TlsError};

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use super::Proxy;
 use super::worker::Worker;
 
-const MOST_SHAPES: usize = 1024;
+const MAX_SHAPES: usize = 1024;
 /// More families of keys than this in one command count as `*`.
-const MOST_FAMILIES: usize = 8;
+const MAX_FAMILIES: usize = 8;
 const LONGEST_STEM: usize = 64;
 
 /// A command with the families of its keys.
@@ -47,12 +47,12 @@ pub fn record<'a>(
     keys: impl Iterator<Item = &'a [u8]> + Clone,
     split: bool,
 ) {
-    let (mut stems, mut count) = ([&[][..]; MOST_FAMILIES], 0);
+    let (mut stems, mut count) = ([&[][..]; MAX_FAMILIES], 0);
     for stem in keys.clone().map(stem) {
         if stems[..count].contains(&stem) {
             continue;
         }
-        if count == MOST_FAMILIES {
+        if count == MAX_FAMILIES {
             (stems[0], count) = (b"", 1);
             break;
         }
@@ -63,7 +63,7 @@ pub fn record<'a>(
     stems.sort_unstable();
     let mut findings = worker.audit.0.borrow_mut();
     let id = std::hash::BuildHasher::hash_one(findings.hasher(), (command, db, &*stems));
-    if findings.len() < MOST_SHAPES {
+    if findings.len() < MAX_SHAPES {
         findings.entry(id).or_insert_with(|| Finding {
             shape: Shape { command, globs: stems.iter().map(|stem| glob(stem)).collect(), db },
             count: 0,

@@ -7,8 +7,8 @@ use super::routes::Routes;
 use super::session::Session;
 use super::waiter::{Link, exchange};
 use super::worker::Worker;
+use crate::backend::{ABORTED_BECAUSE, LinkError};
 use crate::command::{Serve, Spec, Transaction};
-use crate::link::{ABORTED_BECAUSE, LinkError};
 use crate::resp::{Protocol, Reply, Request, Value, write};
 
 pub const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";

@@ -13,8 +13,8 @@ use super::gate::Holder;
 use super::routes::Routes;
 use super::worker::Worker;
 use super::{Proxy, commands, hot};
-use crate::link::Moment;
-use crate::resize::DataPath;
+use crate::migrate::DataPath;
+use crate::net::Moment;
 use crate::topology::Topology;
 
 /// How long a cut-over waits for the events that the nodes sent before it.

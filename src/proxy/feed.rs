@@ -9,7 +9,7 @@ use super::call::PING;
 use super::routes::Links;
 use super::waiter::{Courier, Link, Waiter, exchange};
 use super::worker::Worker;
-use crate::link::Purpose;
+use crate::backend::Purpose;
 use crate::resp::{Frame, OwnedRequest, Protocol, Value};
 
 /// What a feed is for.

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use crate::backend::{self, Connector, Facts, Upstream};
 use crate::command::Table;
-use crate::link::{self, Connector, Facts, Upstream};
 use crate::topology::{Node, Topology};
 
 /// A topology, with the live state of each of its nodes in the same order.
@@ -122,7 +122,7 @@ impl Monitors {
         }
         let upstream = Arc::new(Upstream::new(&node.name, node.address.clone(), connector.clone()));
         let news = self.news.clone();
-        let monitor = tokio::spawn(link::monitor(upstream.clone(), move || news.send_replace(())));
+        let monitor = tokio::spawn(backend::monitor(upstream.clone(), move || news.send_replace(())));
         running.push((upstream.clone(), monitor.abort_handle()));
         upstream
     }

@@ -17,8 +17,8 @@ use super::fleet::{Fleet, Placement};
 use super::session::Ending;
 use super::worker::{self, Worker};
 use super::{audit, connection, hot};
+use crate::backend::Connector;
 use crate::config::Config;
-use crate::link::Connector;
 use crate::net::{Incoming, ServerTls};
 use crate::resp::{OwnedRequest, Value};
 use crate::topology::Topology;
@@ -37,6 +37,8 @@ pub struct AdminCall {
     /// The client's database.
     pub db: u32,
     pub is_admin: bool,
+    /// Its user may touch only some keys, and must not learn the names of others.
+    pub is_confined: bool,
 }
 
 /// A worker as the other threads see it.

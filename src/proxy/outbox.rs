@@ -13,7 +13,7 @@ const WIDEST_WINDOW: usize = 1024;
 const WINDOW_BYTES: usize = 16 << 20;
 const SMALL_REPLY: usize = WINDOW_BYTES / WIDEST_WINDOW;
 /// No request is taken while so many bytes of requests are in flight, or of replies are waiting.
-const MOST_REQUESTED: usize = 8 << 20;
+const MAX_REQUESTED: usize = 8 << 20;
 const HIGH_WATER: usize = 4 << 20;
 /// So much is worth a write even though its burst has not been answered in full.
 const WORTH_WRITING: usize = 64 * 1024;
@@ -65,7 +65,7 @@ impl Outbox {
     /// Whether another request may be taken.
     #[inline]
     pub fn has_room(&self) -> bool {
-        self.places.len() < self.window && self.requested < MOST_REQUESTED && self.size() < HIGH_WATER
+        self.places.len() < self.window && self.requested < MAX_REQUESTED && self.size() < HIGH_WATER
     }
 
     /// The requests that have no reply yet.

@@ -11,12 +11,12 @@ use super::fleet::Placement;
 use super::stats::Tally;
 use super::waiter::{Courier, Link, Waiter};
 use super::worker::Worker;
-use crate::link::{LinkError, Purpose, Upstream};
+use crate::backend::{LinkError, Purpose, Upstream};
 use crate::resp::{Protocol, Value};
 use crate::ring::Ring;
 use crate::topology::Topology;
 
-const MOST_IDLE: usize = 256;
+const MAX_IDLE: usize = 256;
 const IDLE_FOR: Duration = Duration::from_secs(60);
 /// The idle links that are kept however long nobody needs them.
 const SPARE: usize = 4;
@@ -201,7 +201,7 @@ impl Drop for Loan {
     fn drop(&mut self) {
         self.worker.proxy.dedicated_links.fetch_sub(1, Relaxed);
         let mut idle = self.node.idle.borrow_mut();
-        if self.clean && idle.len() < MOST_IDLE && !self.node.retired.get() {
+        if self.clean && idle.len() < MAX_IDLE && !self.node.retired.get() {
             self.link.set_patience(Some(Duration::ZERO));
             idle.push((self.link.clone(), Instant::now()));
         } else {

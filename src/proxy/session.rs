@@ -13,8 +13,8 @@ use super::routes::Links;
 use super::stats::Event;
 use super::waiter::Link;
 use super::worker::Worker;
+use crate::backend::LinkError;
 use crate::command::{Flags, Spec};
-use crate::link::LinkError;
 use crate::resp::{Protocol, Reply, Value};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

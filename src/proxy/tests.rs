@@ -8,9 +8,9 @@ use tokio::sync::mpsc;
 
 use super::worker::Worker;
 use super::{Proxy, connection};
+use crate::backend::Connector;
 use crate::command::tests::{Server, request};
 use crate::config::Config;
-use crate::link::Connector;
 use crate::net::{Dialer, Listener};
 use crate::topology::Topology;
 

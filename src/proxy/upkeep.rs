@@ -8,9 +8,9 @@ use super::feed::Feed;
 use super::hot;
 use super::session::{Ending, Session};
 use super::worker::Worker;
+use crate::backend::reply_wait;
 use crate::buffer;
 use crate::config::StateLocation;
-use crate::link::lull;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Slower chores are done every so many ticks.
@@ -61,7 +61,7 @@ fn tend_sessions(worker: &Worker) {
             holders.push((size, session.clone()));
         }
     }
-    lull::set_busy(active >= BUSY_CLIENTS);
+    reply_wait::set_busy(active >= BUSY_CLIENTS);
     holders.sort_unstable_by_key(|(size, _)| *size);
     let (mailbox, workers) = (worker.mailbox(), &worker.proxy.workers);
     mailbox.buffered.store(holders.iter().map(|(size, _)| size).sum(), Relaxed);

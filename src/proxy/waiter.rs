@@ -13,11 +13,11 @@ use super::routes::Links;
 use super::session::Session;
 use super::worker::Worker;
 use super::{commands, hot};
+use crate::backend::{self, LinkError};
 use crate::command::Spec;
-use crate::link::{self, LinkError};
 use crate::resp::{Frame, Reply, Value};
 
-pub type Link = link::Link<Courier>;
+pub type Link = backend::Link<Courier>;
 
 /// A link's failure reaches a waiter as the error reply that describes it.
 ///
@@ -158,7 +158,7 @@ impl Courier {
     }
 }
 
-impl link::Owner for Courier {
+impl backend::Owner for Courier {
     type Waiter = Waiter;
 
     fn set_time(&self, now: Instant) {

@@ -19,8 +19,8 @@ use super::routes::{Links, Routes};
 use super::session::Session;
 use super::stats::Counters;
 use super::{access, audit, hot, upkeep};
+use crate::backend::reply_wait;
 use crate::config::Config;
-use crate::link::lull;
 use crate::resp::RequestLimits;
 
 /// Room for what the proxy wraps a request in, such as a script's body.
@@ -66,7 +66,7 @@ pub fn spawn(proxy: Arc<Proxy>, index: usize, mut inbox: mpsc::Receiver<Job>) ->
         let built = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .event_interval(1024)
-            .on_thread_park(lull::wait)
+            .on_thread_park(reply_wait::wait)
             .build_local(tokio::runtime::LocalOptions::default());
         let runtime = match built {
             Ok(runtime) => started.send(Ok(())).map(|()| runtime)?,

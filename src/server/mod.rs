@@ -12,11 +12,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::{Admin, Reload};
+use crate::backend::Connector;
 use crate::config::{Config, StateLocation};
-use crate::link::Connector;
+use crate::migrate::{self, Resizer, Startup};
 use crate::net::{Dialer, ListenAddress, Listener, ServerTls};
 use crate::proxy::Proxy;
-use crate::resize::{self, Resizer, Startup};
 use crate::topology::{Access, EtcdSettings, EtcdStore, FileStore, Store, StoreError};
 use crate::web;
 
@@ -73,7 +73,7 @@ impl Server {
         };
         let bound: Option<Result<_, StartError>> = (!config.reuse_port).then(bind_all);
         let bound = bound.transpose()?;
-        let opened = resize::open(startup).await.map_err(failed)?;
+        let opened = migrate::open(startup).await.map_err(failed)?;
         let (listeners, http) = bound.map_or_else(bind_all, Ok)?;
         let addresses: Vec<_> = listeners.iter().map(|listener| listener.address().clone()).collect();
         let http_address = http.as_ref().map(|listener| listener.local_addr()).transpose().map_err(failed)?;
@@ -140,7 +140,7 @@ impl Drop for Server {
 /// Makes a start's checks and changes nothing. Returns a line for each node, and for each warning.
 pub async fn check(config: &Config) -> Result<Vec<String>, StartError> {
     config.tls.as_ref().map(ServerTls::load).transpose().map_err(failed)?;
-    let checkup = resize::check(startup(config, Access::Inspect).await?).await.map_err(failed)?;
+    let checkup = migrate::check(startup(config, Access::Inspect).await?).await.map_err(failed)?;
     let nodes = checkup.topology.nodes().iter().zip(&checkup.nodes);
     let lines =
         nodes.map(|(node, Ok(finding) | Err(finding))| format!("node {} at {}: {finding}", node.name, node.address));

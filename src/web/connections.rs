@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::proxy::Proxy;
 
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 const BUFFER_BYTES: usize = 64 * 1024;
 /// For a request's head to arrive, which also ends an idle connection, and for the last response to be taken.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ pub async fn serve(listener: TcpListener, routes: Router, proxy: &Proxy) {
     let accepting = async {
         loop {
             while connections.try_join_next().is_some() {}
-            if connections.len() >= MOST_CONNECTIONS {
+            if connections.len() >= MAX_CONNECTIONS {
                 connections.join_next().await;
             }
             match listener.accept().await {

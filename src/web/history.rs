@@ -9,7 +9,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::Site;
 use super::keys::{self, Key};
 use crate::admin::hot::Reach;
-use crate::hot::Order;
+use crate::hotkeys::Order;
 use crate::proxy::{Stats, Tally};
 
 const PERIOD: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::text::{key_name, printable};
 use crate::admin::Admin;
 use crate::admin::hot::{self, HotKey, Reach};
-use crate::hot::Order;
+use crate::hotkeys::Order;
 
 pub const SHOWN: usize = 15;
 

@@ -12,7 +12,7 @@ use super::history::{History, Traffic};
 use super::keys;
 use super::text::printable;
 use crate::admin::hot::Reach;
-use crate::hot::Order;
+use crate::hotkeys::Order;
 use crate::proxy::Proxy;
 
 #[derive(Default, Deserialize)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::admin::Admin;
-use crate::hot::{ClampRule, Overrides, Scope};
+use crate::hotkeys::{ClampRule, Overrides, Scope};
 use crate::resp::{Request, Value};
 
 const LONGEST_GLOB: usize = 1024;

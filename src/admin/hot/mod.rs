@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 pub use report::{HotKey, Reach, report};
 
 use super::Admin;
-use crate::hot::Order;
+use crate::hotkeys::Order;
 use crate::resp::{Request, Value};
 
-const MOST_ROWS: usize = 10_000;
+const MAX_ROWS: usize = 10_000;
 
 pub const HELP: &[&str] = &[
     "HOTKEYS [<count>] [BY RATE|BYTES|LONG_TERM] [ALL]",
@@ -52,7 +52,7 @@ pub async fn run(admin: &Admin, request: Request<'_>) -> Option<Value> {
 async fn hot_keys(admin: &Admin, request: Request<'_>) -> Result<Value, String> {
     let syntax = || format!("syntax error; the form is PROXY {}", HELP[0]);
     let (count, mut next) = match request.int(2) {
-        Some(count) => (usize::try_from(count).map_err(|_| syntax())?.min(MOST_ROWS), 3),
+        Some(count) => (usize::try_from(count).map_err(|_| syntax())?.min(MAX_ROWS), 3),
         None => (10, 2),
     };
     let (mut order, mut reach) = (Order::default(), Reach::ThisProxy);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
-use crate::hot::{Order, Row};
+use crate::hotkeys::{Order, Row};
 
 /// Each publication is a write that every proxy receives and that stays in etcd's history, so they are few and small.
 const PUBLISH_EVERY: Duration = Duration::from_secs(2);

@@ -11,7 +11,7 @@ use super::flags::Addresses;
 use super::serve::{self, Signals};
 use super::{Outcome, print};
 use crate::config::{Config, StateLocation};
-use crate::hot::{ClampRule, Scope};
+use crate::hotkeys::{ClampRule, Scope};
 use crate::net::{Endpoint, Host, ListenAddress, NodeAddress};
 use crate::server::Server;
 use crate::topology::Node;

@@ -10,8 +10,8 @@ use std::{env, io};
 
 use tempfile::TempDir;
 
+use crate::backend::{Control, ControlError, Handshake};
 use crate::cli::Outcome;
-use crate::link::{Control, ControlError, Greeting};
 use crate::net::{Dialer, Endpoint};
 
 /// Each server program, with its command-line client.
@@ -109,9 +109,9 @@ impl Server {
 
     async fn wait_until_ready(&mut self) -> Outcome {
         let deadline = Instant::now() + START_TIMEOUT;
-        let (dialer, endpoint, greeting) = (Dialer::default(), self.address.into(), Greeting::default());
+        let (dialer, endpoint, handshake) = (Dialer::default(), self.address.into(), Handshake::default());
         while self.process.try_wait()?.is_none() && Instant::now() < deadline {
-            match Control::connect_to(&dialer, &endpoint, &greeting, START_TIMEOUT).await {
+            match Control::connect_to(&dialer, &endpoint, &handshake, START_TIMEOUT).await {
                 Ok(_) => return Ok(()),
                 Err(ControlError::Refused(cause)) => return Err(cause.into()),
                 Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,

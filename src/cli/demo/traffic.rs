@@ -6,7 +6,7 @@ use fastrand::Rng;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::debug;
 
-use crate::link::{Control, ControlError, Greeting};
+use crate::backend::{Control, ControlError, Handshake};
 use crate::net::{Dialer, Endpoint};
 
 pub const DESCRIPTION: &str =
@@ -32,8 +32,8 @@ pub async fn send(proxy: &Endpoint) {
 }
 
 async fn run(proxy: &Endpoint) -> Result<(), ControlError> {
-    let greeting = Greeting { name: "demo-traffic".to_owned(), ..Greeting::default() };
-    let mut connection = Control::connect_to(&Dialer::default(), proxy, &greeting, Duration::from_secs(30)).await?;
+    let handshake = Handshake { name: "demo-traffic".to_owned(), ..Handshake::default() };
+    let mut connection = Control::connect_to(&Dialer::default(), proxy, &handshake, Duration::from_secs(30)).await?;
     let mut rng = Rng::new();
     let mut clock = interval(Duration::from_secs(1) / TICKS_PER_SECOND);
     clock.set_missed_tick_behavior(MissedTickBehavior::Skip);

@@ -87,6 +87,7 @@ fn treatment(serve: Serve) -> (String, &'static str) {
         Serve::Xread => ("With `BLOCK`, waits on a link of its own. Across nodes, each is asked and polled.", EACH),
         Serve::Eval | Serve::Evalsha | Serve::Fcall => ("Sent to the node of the declared keys; `CROSSSLOT` if that is more than one. With no keys, to the first node by name.", YES),
         Serve::AnyNode => ("Answered by one node.", ""),
+        Serve::NodeWide => ("Served only in a database that is on one node.", ""),
         Serve::Recipe(Recipe::LimitHit | Recipe::LimitPeek | Recipe::Throttle) => ("A [rate limiter](limiter-and-locks.md#limiters): one script on the key's node.", YES),
         Serve::Recipe(_) => ("A [lock](limiter-and-locks.md#locks): one script on the key's node.", YES),
         Serve::Proxy => ("Inspects and administers the proxy. `PROXY HELP` lists the subcommands.", ""),

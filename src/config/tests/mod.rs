@@ -3,7 +3,7 @@ mod refusals;
 mod twemproxy;
 
 use super::*;
-use crate::hot::{ClampRule, Scope};
+use crate::hotkeys::{ClampRule, Scope};
 use crate::net::{Endpoint, NodeAddress};
 
 const EXAMPLE: &str = include_str!("../../../conf/ringway.yaml");

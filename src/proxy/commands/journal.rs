@@ -22,7 +22,7 @@ use crate::proxy::waiter::exchange;
 use crate::proxy::worker::Worker;
 use crate::resp::{Frame, Protocol, Reply, write};
 
-const MOST_ARRIVED: usize = 1 << 20;
+const MAX_ARRIVED: usize = 1 << 20;
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 /// An entry that is still there after this long is not one that another proxy is about to finish.
 const GRACE: Duration = Duration::from_secs(1);
@@ -138,7 +138,7 @@ impl<'a> Entry<'a> {
     pub async fn strike(&self, worker: &Rc<Worker>, source: &Rc<Links>) -> Outcome<()> {
         let struck = ask(worker, source, self.from.db, &[b"HDEL", own_keys::JOURNAL, self.id]).await;
         let mut arrived = worker.proxy.registries.journal.arrived.lock();
-        if struck.is_err() && arrived.len() < MOST_ARRIVED {
+        if struck.is_err() && arrived.len() < MAX_ARRIVED {
             arrived.insert(self.id.to_vec());
         }
         struck.map(drop)

@@ -58,6 +58,14 @@ pub fn serve(call: Call) -> Outcome<Action> {
     match call.spec.serve {
         Serve::Keyed => placing::one_node(call).map(Action::Forward),
         Serve::AnyNode => Ok(Action::Forward(call.routes.any_node())),
+        Serve::NodeWide => match call.routes.holders(call.db()) {
+            holders if holders.len() == 1 => Ok(Action::Forward(holders.start)),
+            _ => Err(not_served(
+                call,
+                "it reaches keys that it does not name, and this database is spread over several nodes; \
+                 keep the database on one with PROXY WHOLEDB",
+            )),
+        },
         Serve::Split(split) => split::serve(call, split),
         Serve::Msetnx => split::msetnx(call),
         Serve::Msetex => split::msetex(call),

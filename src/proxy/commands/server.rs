@@ -38,7 +38,8 @@ pub fn proxy(call: Call) -> Action {
         let unavailable = || Value::error("ERR the proxy is starting or stopping");
         let admin = proxy.admin.get().and_then(std::sync::Weak::upgrade).ok_or_else(unavailable)?;
         let is_admin = call.session.account().is_some_and(|account| account.admin);
-        let asked = AdminCall { request: call.request.to_owned(), db: call.db(), is_admin };
+        let is_confined = call.session.account().is_none_or(|account| account.is_confined());
+        let asked = AdminCall { request: call.request.to_owned(), db: call.db(), is_admin, is_confined };
         proxy.main.spawn(admin.run(asked)).await.map_err(|_| unavailable())
     })
 }

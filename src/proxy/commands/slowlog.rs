@@ -12,7 +12,7 @@ use crate::proxy::session::Session;
 use crate::resp::{Frame, Request, Value, parse_int};
 
 /// As in Redis.
-const MOST_ARGUMENTS: usize = 32;
+const MAX_ARGUMENTS: usize = 32;
 const LONGEST_ARGUMENT: usize = 128;
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ pub fn log(session: &Session, spec: &Spec, request: &[u8], micros: u64) {
         Some((head, rest @ [_, ..])) => [head, format!("... ({} more bytes)", rest.len()).as_bytes()].concat(),
         _ => arg.to_vec(),
     };
-    let mut args: Vec<_> = args.take(MOST_ARGUMENTS - usize::from(total > MOST_ARGUMENTS)).map(shorten).collect();
+    let mut args: Vec<_> = args.take(MAX_ARGUMENTS - usize::from(total > MAX_ARGUMENTS)).map(shorten).collect();
     if args.len() < total {
         args.push(format!("... ({} more arguments)", total - args.len()).into());
     }

@@ -69,9 +69,9 @@ pub fn millis(call: Call, index: usize) -> Outcome<Duration> {
 
 impl Read {
     fn of(call: Call) -> Outcome<Self> {
-        const MOST_BLOCKS: usize = 4;
+        const MAX_BLOCKS: usize = 4;
         let mut args: Vec<_> = call.request.args().map(<[u8]>::to_vec).collect();
-        for _ in 0..=MOST_BLOCKS {
+        for _ in 0..=MAX_BLOCKS {
             let Some(layout) = StreamRead::parse(OwnedRequest::new(&args).view()) else { break };
             if let Some(at) = layout.block {
                 args.drain(at - 1..=at);

@@ -18,8 +18,8 @@ use crate::proxy::session::{Ending, Session};
 use crate::proxy::worker::Worker;
 use crate::resp::{Frame, OwnedRequest, Protocol, Reply, Value};
 
-const MOST_PREFIXES: usize = 1024;
-const MOST_PREFIX_BYTES: usize = 256 * 1024;
+const MAX_PREFIXES: usize = 1024;
+const MAX_PREFIX_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Default)]
 pub struct Options {
@@ -147,9 +147,9 @@ fn reconcile(new: &mut Options, old: Option<&Options>) -> Result<(), String> {
     }
     let mut prefixes = old.map(|old| old.prefixes.clone()).unwrap_or_default();
     let bytes: usize = prefixes.iter().chain(&new.prefixes).map(Vec::len).sum();
-    if prefixes.len() + new.prefixes.len() > MOST_PREFIXES || bytes > MOST_PREFIX_BYTES {
+    if prefixes.len() + new.prefixes.len() > MAX_PREFIXES || bytes > MAX_PREFIX_BYTES {
         return Err(format!(
-            "ERR a client can track at most {MOST_PREFIXES} prefixes, of {MOST_PREFIX_BYTES} bytes in all"
+            "ERR a client can track at most {MAX_PREFIXES} prefixes, of {MAX_PREFIX_BYTES} bytes in all"
         ));
     }
     let kept = prefixes.len();

@@ -2,8 +2,8 @@
 
 use super::placing::{self, Spread};
 use super::{database, exec, not_served, recipes, watch};
+use crate::backend::ABORTED_BECAUSE;
 use crate::command::{Connection, Flags, Serve, Spec, Transaction};
-use crate::link::ABORTED_BECAUSE;
 use crate::proxy::action::{Action, Outcome};
 use crate::proxy::audit;
 use crate::proxy::call::Call;

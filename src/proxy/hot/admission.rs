@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::reads::Unanswered;
 use super::{batch_time, quoted};
 use crate::command::{Flags, Recipe, Serve, Split, Transaction};
-use crate::hot::{Access, Cache, Checkpoint, Hot, Tap, Throttled, Ticket, Writing};
+use crate::hotkeys::{Access, Cache, HotKeys, LocalCounter, LocalPolicy, Throttled, Ticket, Writing};
 use crate::proxy::action::Outcome;
 use crate::proxy::call::Call;
 use crate::proxy::worker::Worker;
@@ -20,16 +20,16 @@ const KEPT_TICKETS: usize = 1024;
 
 /// A worker's means of admitting commands.
 pub struct Desk {
-    pub tap: Tap,
-    pub checkpoint: Checkpoint,
+    pub tap: LocalCounter,
+    pub checkpoint: LocalPolicy,
     pub unanswered: Unanswered,
     /// One for each key of the command that is being admitted.
     tickets: Vec<Ticket>,
 }
 
 impl Desk {
-    pub fn new(hot: &Arc<Hot>) -> Self {
-        let (tap, checkpoint) = (Tap::new(hot, Instant::now()), Checkpoint::new(hot));
+    pub fn new(hot: &Arc<HotKeys>) -> Self {
+        let (tap, checkpoint) = (LocalCounter::new(hot, Instant::now()), LocalPolicy::new(hot));
         Self { tap, checkpoint, unanswered: Unanswered::default(), tickets: Vec::new() }
     }
 }

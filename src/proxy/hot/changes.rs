@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::STEWARD;
-use crate::hot::Cache;
-use crate::link::Upstream;
+use crate::backend::Upstream;
+use crate::hotkeys::Cache;
 use crate::proxy::call::Call;
 use crate::proxy::feed::Listener;
 use crate::proxy::routes::Links;

@@ -22,19 +22,19 @@ pub use reads::intercept;
 use super::Proxy;
 use super::worker::Worker;
 use crate::config::Config;
-use crate::hot::{Event, Hot, Row};
+use crate::hotkeys::{Event, HotKeys, Row};
 
 /// The worker that does what is done once for the process.
 const STEWARD: usize = 0;
 
 pub struct Shared {
-    pub keys: Arc<Hot>,
+    pub keys: Arc<HotKeys>,
     heard: ArcSwapOption<changes::Heard>,
 }
 
 impl Shared {
     pub fn new(config: &Config) -> Self {
-        Self { keys: Hot::new(&config.hotkeys, Instant::now()), heard: ArcSwapOption::empty() }
+        Self { keys: HotKeys::new(&config.hotkeys, Instant::now()), heard: ArcSwapOption::empty() }
     }
 
     pub fn reconfigure(&self, config: &Config) {

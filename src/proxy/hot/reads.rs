@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{batch_time, changes};
-use crate::hot::{Cache, Fill, Lookup, Read, Ticket};
-use crate::link::Facts;
+use crate::backend::Facts;
+use crate::hotkeys::{Cache, Fill, Lookup, Read, Ticket};
 use crate::proxy::action::{Action, Outcome};
 use crate::proxy::call::Call;
 use crate::proxy::dispatch;
@@ -15,7 +15,7 @@ use crate::proxy::waiter::Pending;
 use crate::resp::{Frame, Reply, Value};
 
 /// A read of a whole hash is cached only after each field's TTL has been asked for, so there is a limit.
-const MOST_FIELDS: i64 = 10_000;
+const MAX_FIELDS: i64 = 10_000;
 /// What `PTTL` and `HPTTL` say of a key or a field that is not there. They say -1 of one with no TTL.
 const MISSING: i64 = -2;
 
@@ -184,7 +184,7 @@ async fn fields(call: Call<'_>, node: usize) -> Outcome<Option<Vec<Vec<u8>>>> {
         "hget" | "hmget" | "hexists" | "hstrlen" => Ok(Some(call.request.args().skip(2).map(<[u8]>::to_vec).collect())),
         // A hash ends with its last field, which changes its type.
         name if name.starts_with('h') || name == "type" => match call.ask(node, &[b"HLEN", call.arg(1)]).await {
-            Ok(len) if len.frame().int().is_some_and(|len| len <= MOST_FIELDS) => {
+            Ok(len) if len.frame().int().is_some_and(|len| len <= MAX_FIELDS) => {
                 let names = call.ask(node, &[b"HKEYS", call.arg(1)]).await?;
                 let names: Vec<_> = names.frame().items().filter_map(|name| name.bytes().map(<[u8]>::to_vec)).collect();
                 // HLEN and TYPE count a field that has expired until the node reclaims it; HKEYS does not.

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use super::messages::{Login, Refusal};
 use crate::net::{Dialer, Endpoint, Secret};
 
-const MOST_IDLE: usize = 4;
+const MAX_IDLE: usize = 4;
 const LARGEST_REPLY: usize = 64 << 20;
 
 /// How much of a reply that is not etcd's goes into an error.
@@ -117,7 +117,7 @@ impl Gateway {
         let status = response.status();
         let body = Limited::new(response.into_body(), LARGEST_REPLY).collect().await.map_err(unsettled)?.to_bytes();
         let mut idle = self.idle.lock();
-        if idle.len() < MOST_IDLE {
+        if idle.len() < MAX_IDLE {
             idle.push(connection);
         }
         drop(idle);

@@ -31,7 +31,7 @@ use super::{Access, Document, Lease, LeaseId, Pending, Revision, Snapshot, Store
 use crate::net::{ClientTlsSettings, DialSettings, Dialer, Endpoint};
 
 /// How many later writes of a document are searched for one whose answer was lost.
-const MOST_OVERWRITES: usize = 16;
+const MAX_OVERWRITES: usize = 16;
 
 pub struct EtcdSettings {
     /// Members of one cluster, with their credentials.
@@ -213,7 +213,7 @@ impl Shared {
     async fn was_written(&self, key: &str, expected: Revision, content: &[u8]) -> Result<bool, StoreError> {
         // To etcd, revision zero is the present.
         let (mut revision, mut written) = (0, false);
-        for _ in 0..MOST_OVERWRITES {
+        for _ in 0..MAX_OVERWRITES {
             let found: Range = self.call("kv/range", json!({"key": key, "revision": revision})).await?.reply;
             match found.kvs.first().filter(|entry| entry.mod_revision > expected) {
                 Some(entry) => (revision, written) = (entry.mod_revision - 1, *entry.value == *content),

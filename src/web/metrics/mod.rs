@@ -18,9 +18,9 @@ use super::login::{self, Refusal};
 use super::process::Usage;
 use crate::admin::Admin;
 use crate::admin::hot::Reach;
-use crate::hot::{Hot, Order};
+use crate::hotkeys::{HotKeys, Order};
+use crate::migrate::Resizer;
 use crate::proxy::{Event, Proxy, Stats};
-use crate::resize::Resizer;
 use sheet::Sheet;
 
 const NAMED_KEYS: usize = 10;
@@ -129,7 +129,7 @@ fn connections(sheet: &mut Sheet, proxy: &Proxy, stats: &Stats) {
     }
 }
 
-fn hot_keys(sheet: &mut Sheet, hot: &Hot, named: &[Key]) {
+fn hot_keys(sheet: &mut Sheet, hot: &HotKeys, named: &[Key]) {
     // Two keys may print alike, and a repeated series would spoil the scrape.
     let mut rates = BTreeMap::<_, u64>::new();
     for key in named.iter().filter(|key| key.hot).take(NAMED_KEYS) {

@@ -1,0 +1,201 @@
+//! One worker's counts, gathered without a lock and handed to the tracker in batches.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::report::{NAME_BYTES, Tally, per_second, write_name};
+use super::sampler::Sampler;
+use super::{Follower, HotKeys};
+use crate::hotring::{Count, Names, WAYS, Ways};
+
+const BUCKETS: usize = 256;
+/// A reply of this size gets its key admitted at the next touch.
+const BIG_REPLY: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Leads back to a touched key when its outcome is known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    /// Past the table's end if the key was not admitted.
+    index: u32,
+    check: u32,
+}
+
+impl Ticket {
+    pub const NONE: Ticket = Ticket { index: u32::MAX, check: 0 };
+}
+
+pub struct LocalCounter {
+    shared: Follower,
+    /// 8 KiB, and all that a key which is not admitted has to read.
+    buckets: Box<[Ways]>,
+    entries: Box<[Entry]>,
+    names: Names<{ BUCKETS * WAYS }>,
+    /// Where a name is put together.
+    draft: Vec<u8>,
+    /// The checks of keys whose big replies found no entry.
+    big: [u32; 256],
+    sampler: Sampler,
+    idle: bool,
+    flushed_at: Instant,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Entry {
+    identity: u64,
+    name_len: usize,
+    tally: Tally,
+}
+
+impl LocalCounter {
+    pub fn new(hot: &Arc<HotKeys>, now: Instant) -> LocalCounter {
+        LocalCounter {
+            shared: Follower::new(hot),
+            buckets: vec![Ways::default(); BUCKETS].into(),
+            entries: vec![Entry::default(); BUCKETS * WAYS].into(),
+            names: Names::default(),
+            draft: Vec::with_capacity(NAME_BYTES),
+            big: [0; 256],
+            sampler: Sampler::default(),
+            idle: true,
+            flushed_at: now,
+        }
+    }
+
+    #[inline]
+    pub fn touch(&mut self, db: u32, key: &[u8], access: Access) -> Ticket {
+        if !self.shared.policy.settings.track {
+            return Ticket::NONE;
+        }
+        let identity = self.shared.hot.identify(db, key);
+        let (bucket, check) = ((identity >> 8) as usize % BUCKETS, check(identity));
+        let known = self.buckets[bucket]
+            .candidates(identity)
+            .find(|way| self.entries[bucket * WAYS + way].identity == identity);
+        let way = match known {
+            Some(way) => way,
+            None if self.big[check as u8 as usize] != check && self.sampler.turns_away() => {
+                return Ticket { check, ..Ticket::NONE };
+            }
+            None => self.admit(bucket, identity, db, key),
+        };
+        let index = bucket * WAYS + way;
+        let tally = &mut self.entries[index].tally;
+        tally.reads += u64::from(access == Access::Read);
+        tally.writes += u64::from(access == Access::Write);
+        self.buckets[bucket].reward(way, 1);
+        self.idle = false;
+        Ticket { index: index as u32, check }
+    }
+
+    /// Counts the bytes of the reply.
+    #[inline]
+    pub fn replied(&mut self, ticket: Ticket, bytes: usize) {
+        match self.tally(ticket) {
+            Some(tally) => {
+                tally.bytes += bytes as u64;
+                if bytes >= 1024 {
+                    let index = ticket.index as usize;
+                    self.buckets[index / WAYS].reward(index % WAYS, bytes as u64 / 1024);
+                }
+            }
+            None if bytes >= BIG_REPLY => self.big[ticket.check as u8 as usize] = ticket.check,
+            None => {}
+        }
+    }
+
+    /// Notes that a clamp refused the command.
+    pub fn clamped(&mut self, ticket: Ticket) {
+        if let Some(tally) = self.tally(ticket) {
+            tally.clamped += 1;
+        }
+    }
+
+    /// Notes that the cache answered the command.
+    pub fn cached(&mut self, ticket: Ticket) {
+        if let Some(tally) = self.tally(ticket) {
+            tally.cached += 1;
+        }
+    }
+
+    /// Hands every count to the tracker, and takes up new settings. Keys that recur stay, with their tickets.
+    pub fn flush(&mut self, now: Instant) {
+        self.shared.refresh();
+        self.flushed_at = now;
+        self.sampler.next_period();
+        if std::mem::replace(&mut self.idle, true) {
+            return;
+        }
+        for bucket in 0..BUCKETS {
+            for way in self.buckets[bucket].taken() {
+                // A table that is full of them would send many more lookups on to its entries, which are cold.
+                if self.is_one_off(bucket * WAYS + way) {
+                    self.buckets[bucket].release(way);
+                    self.entries[bucket * WAYS + way] = Entry::default();
+                }
+                self.hand_over(bucket * WAYS + way);
+            }
+            self.buckets[bucket].halve_credits();
+        }
+    }
+
+    #[inline]
+    fn tally(&mut self, ticket: Ticket) -> Option<&mut Tally> {
+        let entry =
+            self.entries.get_mut(ticket.index as usize).filter(|entry| check(entry.identity) == ticket.check)?;
+        self.idle = false;
+        Some(&mut entry.tally)
+    }
+
+    #[inline(never)]
+    fn admit(&mut self, bucket: usize, identity: u64, db: u32, key: &[u8]) -> usize {
+        self.sampler.admitted();
+        let ways = &mut self.buckets[bucket];
+        let free = ways.free(WAYS);
+        let way = free.unwrap_or_else(|| ways.evict(WAYS));
+        ways.take(way, identity);
+
+        let index = bucket * WAYS + way;
+        if free.is_none() && !self.is_one_off(index) {
+            self.hand_over(index);
+        }
+        write_name(&mut self.draft, db, key, identity);
+        self.names.set(index, &self.draft, NAME_BYTES);
+        self.entries[index] = Entry { identity, name_len: self.draft.len(), tally: Tally::default() };
+        way
+    }
+
+    /// Nearly all of a flood's keys never come again, so one reaches the tracker only once it has.
+    fn is_one_off(&self, index: usize) -> bool {
+        self.sampler.is_flooded() && self.entries[index].tally.weight() < 2
+    }
+
+    fn hand_over(&mut self, index: usize) {
+        let tally = std::mem::take(&mut self.entries[index].tally);
+        let Follower { hot, policy, .. } = &self.shared;
+        if tally.weight() == 0 || !policy.settings.track {
+            return;
+        }
+        let name = self.names.get(index, self.entries[index].name_len);
+        let (now, threshold) = (self.flushed_at, policy.settings.threshold);
+        // This is one generation's count, which can be half of the window's.
+        if policy.tracker.add(name, tally, now).hits() >= threshold / 2 {
+            let reading = policy.tracker.reading(name, now);
+            let rate = per_second(reading.count.hits(), reading.span);
+            if rate >= threshold {
+                hot.episodes.lock().notice(name, rate, now);
+            }
+        }
+    }
+}
+
+#[inline]
+fn check(identity: u64) -> u32 {
+    (identity >> 32) as u32
+}

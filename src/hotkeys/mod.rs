@@ -1,0 +1,176 @@
+//! HotKeys keys: counting them, clamping them, and caching their reads. Nothing here opens a socket or reads a clock.
+//!
+//! The process has one [`HotKeys`]. Each worker counts keys in its own [`LocalCounter`], which hands them over in batches, and
+//! asks its own [`LocalPolicy`] whether a command may run and whether the cache can answer it.
+
+mod cache;
+mod clamp_counters;
+mod episodes;
+mod local_counter;
+mod local_policy;
+mod report;
+mod rules;
+mod sampler;
+mod settings;
+mod versions;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+pub use cache::{Cache, CacheStats, Fill, Lookup, Read};
+pub use episodes::Event;
+pub use local_counter::{Access, LocalCounter, Ticket};
+pub use local_policy::{LocalPolicy, Throttled};
+pub use report::{Order, Row};
+pub use rules::{Overrides, Source};
+pub use settings::{ClampRule, InvalidSetting, Scope, Settings};
+pub use versions::Writing;
+
+use crate::hotring::{Decay, HotRing, KeyHasher, RotatingHotRing, WAYS, Window};
+use clamp_counters::ClampCounters;
+use episodes::Episodes;
+use report::Tally;
+use rules::Rules;
+
+/// What the workers share.
+pub struct HotKeys {
+    hasher: KeyHasher,
+    policy: ArcSwap<Policy>,
+    /// Rises after each change of `policy`. A worker compares it for every command, so that a clamp holds everywhere
+    /// by the time it is acknowledged.
+    version: AtomicU32,
+    /// With their revision in the store. Locked for the whole of a change of `policy`.
+    overrides: Mutex<(u64, Overrides)>,
+    clamp_counters: ClampCounters,
+    episodes: Mutex<Episodes>,
+}
+
+/// All that follows from the settings.
+#[derive(Clone)]
+struct Policy {
+    settings: Settings,
+    tracker: Arc<RotatingHotRing<Tally>>,
+    /// The requests that reached each node, over the same window.
+    nodes: Arc<HotRing>,
+    rules: Rules,
+    cache: Option<Arc<Cache>>,
+}
+
+impl HotKeys {
+    /// `settings` must have passed [`Settings::validate`].
+    pub fn new(settings: &Settings, now: Instant) -> Arc<HotKeys> {
+        let overrides = Overrides::default();
+        Arc::new(HotKeys {
+            hasher: KeyHasher::random(),
+            policy: ArcSwap::from_pointee(Policy::new(settings, &overrides, None, now)),
+            version: AtomicU32::new(0),
+            overrides: Mutex::new((0, overrides)),
+            clamp_counters: ClampCounters::new(now),
+            episodes: Mutex::default(),
+        })
+    }
+
+    /// Applies new settings. Counts, what clamps have used up and cached replies stay unless their own settings changed.
+    pub fn reconfigure(&self, settings: &Settings, now: Instant) {
+        let overrides = self.overrides.lock();
+        self.publish(Policy::new(settings, &overrides.1, Some(&self.policy.load()), now));
+    }
+
+    /// Applies the clamps set at run time over those of the configuration, unless a later revision already has been.
+    pub fn set_overrides(&self, revision: u64, next: Overrides) {
+        let mut overrides = self.overrides.lock();
+        if revision > overrides.0 {
+            let policy = self.policy.load_full();
+            self.publish(Policy { rules: Rules::new(&policy.settings.clamp, &next), ..Policy::clone(&policy) });
+            *overrides = (revision, next);
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.policy.load().settings.clone()
+    }
+
+    /// The clamps in force, by glob.
+    pub fn clamps(&self) -> Vec<(ClampRule, Source)> {
+        self.policy.load().rules.list()
+    }
+
+    /// The cache, if the settings name any keys for it.
+    pub fn cache(&self) -> Option<Arc<Cache>> {
+        self.policy.load().cache.clone()
+    }
+
+    /// Frees what has expired, and returns the keys that turned hot or cooled. One caller does this several times a second.
+    pub fn tick(&self, now: Instant) -> Vec<Event> {
+        let policy = self.policy.load();
+        self.clamp_counters.sweep(now);
+        if let Some(cache) = &policy.cache {
+            cache.sweep(now);
+        }
+        self.episodes.lock().events(&policy, now)
+    }
+
+    fn publish(&self, policy: Policy) {
+        self.policy.store(Arc::new(policy));
+        self.version.fetch_add(1, Ordering::Release);
+    }
+
+    /// Stands for a key of one database.
+    #[inline]
+    fn identify(&self, db: u32, key: &[u8]) -> u64 {
+        self.hasher.hash(key) ^ u64::from(db).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+}
+
+impl Policy {
+    fn new(settings: &Settings, overrides: &Overrides, before: Option<&Policy>, now: Instant) -> Policy {
+        let (tracker, nodes) = match before {
+            Some(before) if before.settings.size == settings.size && before.settings.track == settings.track => {
+                (before.tracker.clone(), before.nodes.clone())
+            }
+            _ => {
+                let bits = settings.size.div_ceil(WAYS).next_power_of_two().ilog2() as u8;
+                let tracker = RotatingHotRing::builder().bits(bits).key_bytes(report::NAME_BYTES as u16);
+                let nodes = HotRing::builder().bits(8).key_bytes(0);
+                (Arc::new(tracker.build_counting(now)), Arc::new(nodes.build(now)))
+            }
+        };
+        let window = Window::new(settings.slots as u16, settings.window / settings.slots as u32);
+        nodes.set_window(Some(window), now);
+        tracker.set_window(Some(window), now);
+        tracker.set_decay(settings.decay.map(|interval| Decay::new(interval, settings.decay_shift)), now);
+        tracker.set_rotation(settings.rotation, now);
+
+        let kept = before.and_then(|before| before.cache.clone()).filter(|cache| cache.follows(settings));
+        let cache = kept.or_else(|| (!settings.cache.is_empty()).then(|| Arc::new(Cache::new(settings, now))));
+        Policy { settings: settings.clone(), tracker, nodes, rules: Rules::new(&settings.clamp, overrides), cache }
+    }
+}
+
+/// A worker's copy of the policy.
+struct Follower {
+    hot: Arc<HotKeys>,
+    policy: Arc<Policy>,
+    version: u32,
+}
+
+impl Follower {
+    fn new(hot: &Arc<HotKeys>) -> Self {
+        let version = hot.version.load(Ordering::Acquire);
+        Follower { hot: hot.clone(), policy: hot.policy.load_full(), version }
+    }
+
+    #[inline]
+    fn refresh(&mut self) {
+        if self.hot.version.load(Ordering::Acquire) != self.version {
+            *self = Follower::new(&self.hot);
+        }
+    }
+}

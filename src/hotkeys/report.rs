@@ -1,0 +1,226 @@
+//! The hot-key report.
+
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Access, CacheStats, HotKeys};
+use crate::hotring::{self, Count, RotationStats};
+
+/// The bytes of a key that the report can show.
+const KEY_BYTES: usize = 256;
+/// The longest name under which the tracker knows a key.
+pub const NAME_BYTES: usize = KEY_BYTES + 20;
+
+/// The traffic of one key. Clamped and cached commands are among its reads and writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub reads: u64,
+    pub writes: u64,
+    pub bytes: u64,
+    pub clamped: u64,
+    pub cached: u64,
+}
+
+impl Count for Tally {
+    fn hits(&self) -> u64 {
+        self.reads.saturating_add(self.writes)
+    }
+
+    fn combine(self, other: Self, f: impl Fn(u64, u64) -> u64) -> Self {
+        Tally {
+            reads: f(self.reads, other.reads),
+            writes: f(self.writes, other.writes),
+            bytes: f(self.bytes, other.bytes),
+            clamped: f(self.clamped, other.clamped),
+            cached: f(self.cached, other.cached),
+        }
+    }
+
+    /// A kibibyte weighs as much as a command, so that a big key read at a modest rate keeps its place.
+    fn weight(&self) -> u64 {
+        self.hits().saturating_add(self.bytes / 1024).max(u64::from(self.bytes | self.clamped | self.cached != 0))
+    }
+}
+
+/// Writes the tracker's name for a key: the key, then its database. A long key is cut, and followed by its length
+/// and its `identity`, which keep it apart from others that start the same.
+pub fn write_name(name: &mut Vec<u8>, db: u32, key: &[u8], identity: u64) {
+    name.clear();
+    name.extend_from_slice(&key[..key.len().min(KEY_BYTES)]);
+    if key.len() > KEY_BYTES {
+        name.extend_from_slice(&(key.len() as u64).to_le_bytes());
+        name.extend_from_slice(&identity.to_le_bytes());
+    }
+    name.extend_from_slice(&db.to_le_bytes());
+}
+
+/// What the report is sorted by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    #[default]
+    Rate,
+    Bytes,
+    /// The decayed count, which remembers keys that have left the window.
+    LongTerm,
+}
+
+/// One key of the report. Counts cover the window, and rates the part of it since the key first shows there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Row {
+    /// The key, or its first 256 bytes. It is serialised as a string if it is UTF-8, and else as an array of bytes.
+    #[serde(serialize_with = "hotring::text_or_bytes", deserialize_with = "read_key")]
+    pub key: Vec<u8>,
+    pub key_length: usize,
+    pub db: u32,
+    pub per_second: u64,
+    pub reads: u64,
+    pub writes: u64,
+    pub bytes_per_second: u64,
+    pub clamped: u64,
+    pub cached: u64,
+    pub long_term: u64,
+}
+
+impl Row {
+    /// The key, unless it was cut.
+    pub fn whole_key(&self) -> Option<&[u8]> {
+        (self.key.len() == self.key_length).then_some(&self.key)
+    }
+
+    pub fn is_same_key(&self, other: &Row) -> bool {
+        (self.db, self.key_length, &self.key) == (other.db, other.key_length, &other.key)
+    }
+
+    pub fn score(&self, order: Order) -> u64 {
+        match order {
+            Order::Rate => self.per_second,
+            Order::Bytes => self.bytes_per_second,
+            Order::LongTerm => self.long_term,
+        }
+    }
+
+    /// The key's part, from 0 to 1 in steps of a thousandth, of the requests that reached its node in the window.
+    pub fn share_of(&self, requests: u64) -> f64 {
+        let forwarded = self.reads.saturating_add(self.writes).saturating_sub(self.clamped).saturating_sub(self.cached);
+        (1000.0 * forwarded as f64 / requests.max(forwarded).max(1) as f64).round() / 1000.0
+    }
+
+    /// Adds another proxy's figures for the same key.
+    pub fn add(&mut self, other: &Row) {
+        for (sum, more) in [
+            (&mut self.per_second, other.per_second),
+            (&mut self.reads, other.reads),
+            (&mut self.writes, other.writes),
+            (&mut self.bytes_per_second, other.bytes_per_second),
+            (&mut self.clamped, other.clamped),
+            (&mut self.cached, other.cached),
+            (&mut self.long_term, other.long_term),
+        ] {
+            *sum = sum.saturating_add(more);
+        }
+    }
+
+    pub(super) fn new(name: &[u8], count: Tally, long_term: Tally, span: Duration) -> Row {
+        let (named, db) = name.split_last_chunk().map_or((name, 0), |(named, db)| (named, u32::from_le_bytes(*db)));
+        let (key, rest) = named.split_at(named.len().min(KEY_BYTES));
+        Row {
+            key: key.to_vec(),
+            key_length: rest.first_chunk().map_or(key.len(), |len| u64::from_le_bytes(*len) as usize),
+            db,
+            per_second: per_second(count.hits(), span),
+            reads: count.reads,
+            writes: count.writes,
+            bytes_per_second: per_second(count.bytes, span),
+            clamped: count.clamped,
+            cached: count.cached,
+            long_term: long_term.hits(),
+        }
+    }
+}
+
+fn read_key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Key {
+        Text(String),
+        Bytes(Vec<u8>),
+    }
+    Ok(match Key::deserialize(deserializer)? {
+        Key::Text(text) => text.into(),
+        Key::Bytes(bytes) => bytes,
+    })
+}
+
+/// A burst is spread over a second at least, or three commands in a row would read as thousands a second.
+const SHORTEST_SPAN: Duration = Duration::from_secs(1);
+
+/// Fine enough to rank keys that are touched less than once a second.
+fn per_hour(count: u64, span: Duration) -> u64 {
+    count.saturating_mul(3_600_000).div_ceil(span.max(SHORTEST_SPAN).as_millis() as u64)
+}
+
+pub fn per_second(count: u64, span: Duration) -> u64 {
+    per_hour(count, span).div_ceil(3600)
+}
+
+/// The state of the tracker, the clamps and the cache.
+#[derive(Clone, Debug, Serialize)]
+pub struct Stats {
+    pub active: hotring::Stats,
+    pub warm: hotring::Stats,
+    pub rotation: RotationStats,
+    /// The keys that have been logged as hot and have not cooled.
+    pub hot_keys: usize,
+    /// The keys that clamps are counting now.
+    pub clamp_keys: usize,
+    /// The commands and transactions that clamps refused.
+    pub throttled: u64,
+    /// The times that a key passed uncounted, because `clamp_keys` others were being counted.
+    pub clamp_overflows: u64,
+    pub cache: CacheStats,
+}
+
+impl HotKeys {
+    /// The first `n` keys in `order`, among those that the taps have handed over.
+    pub fn report(&self, n: usize, order: Order, now: Instant) -> Vec<Row> {
+        let items = self.policy.load().tracker.top_by(n, now, |reading| match order {
+            Order::Rate => per_hour(reading.count.hits(), reading.span),
+            Order::Bytes => per_hour(reading.count.bytes, reading.span),
+            Order::LongTerm => reading.long_term.hits(),
+        });
+        items.into_iter().map(|item| Row::new(&item.key, item.count, item.long_term, item.span)).collect()
+    }
+
+    /// Counts requests that reached a node.
+    pub fn count_requests(&self, node: &str, requests: u64, now: Instant) {
+        self.policy.load().nodes.add(node, requests, now);
+    }
+
+    /// The requests that reached a node in the window.
+    pub fn requests(&self, node: &str, now: Instant) -> u64 {
+        self.policy.load().nodes.frequency(node, now)
+    }
+
+    /// The strictest clamp on a key.
+    pub fn limit(&self, key: &[u8]) -> Option<u32> {
+        let rules = &self.policy.load().rules;
+        let matching = [Access::Read, Access::Write].into_iter().flat_map(|access| rules.limits(key, access));
+        matching.flatten().map(|rule| rule.per_second).min()
+    }
+
+    pub fn stats(&self, now: Instant) -> Stats {
+        let policy = self.policy.load();
+        let clamp_counters = self.clamp_counters.totals();
+        Stats {
+            active: policy.tracker.active_stats(now),
+            warm: policy.tracker.warm_stats(now),
+            rotation: policy.tracker.rotation_stats(now),
+            hot_keys: self.episodes.lock().len(),
+            clamp_keys: clamp_counters.keys,
+            throttled: clamp_counters.refusals,
+            clamp_overflows: clamp_counters.overflows,
+            cache: policy.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default(),
+        }
+    }
+}
