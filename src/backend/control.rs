@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::handshake::{self, Handshake, HelloReply};
-use super::sentinel;
+use super::{Info, sentinel};
 use crate::net::{Dialer, Endpoint, NodeAddress, Stream};
 use crate::resp::{BadReply, Frame, Reply, ReplyScanner, write};
 
@@ -116,6 +116,23 @@ impl Control {
             Some(error) => Err(ControlError::Refused(String::from_utf8_lossy(error).into_owned())),
             None => Ok(reply),
         }
+    }
+
+    /// Like [`Self::call`], for what a node may forbid: an error reply comes back as `None`.
+    pub async fn ask<A>(&mut self, args: impl IntoIterator<Item = A>) -> Result<Option<Reply>, ControlError>
+    where
+        A: AsRef<[u8]>,
+    {
+        match self.call(args).await {
+            Ok(reply) => Ok(Some(reply)),
+            Err(ControlError::Refused(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// One section of `INFO`, or `None` if the node refuses.
+    pub async fn info(&mut self, section: &str) -> Result<Option<Info>, ControlError> {
+        Ok(self.ask(["INFO", section]).await?.map(|text| Info::parse(text.frame().bytes().unwrap_or_default())))
     }
 
     /// Adds a command to those that [`Self::flush`] sends.

@@ -6,9 +6,14 @@
 mod control;
 mod driver;
 mod error;
+mod facts;
+mod fleet;
 mod handshake;
+mod incarnation;
+mod info;
 mod link;
 mod monitor;
+mod node_info;
 mod pipeline;
 pub mod reply_wait;
 pub mod sentinel;
@@ -16,8 +21,11 @@ mod upstream;
 
 pub use control::{Control, ControlError};
 pub use error::LinkError;
+pub use facts::Facts;
+pub use fleet::{Fleet, Knowledge, Placement};
 pub use handshake::Handshake;
+pub use info::Info;
 pub use link::{Link, Owner, Purpose};
-pub use monitor::{Facts, monitor};
+pub use node_info::{History, NodeInfo};
 pub use pipeline::ABORTED_BECAUSE;
 pub use upstream::{Connector, Upstream};

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::{Control, ControlError, Facts, Handshake, LinkError, sentinel};
+use super::{Control, ControlError, Facts, Handshake, LinkError, incarnation, sentinel};
 use crate::net::{Dialer, Endpoint, Moment, NodeAddress, Stream};
 use crate::resp::Protocol;
 
@@ -67,6 +68,7 @@ pub struct Upstream {
     status: watch::Sender<Status>,
     pub(super) facts: ArcSwapOption<Facts>,
     pub(super) suspected: Notify,
+    incarnation: AtomicU64,
     /// Connections given up with requests in flight, by their id and address on the node.
     abandoned: Mutex<Vec<(i64, SocketAddr)>>,
 }
@@ -87,6 +89,7 @@ impl Upstream {
             status: watch::Sender::default(),
             facts: ArcSwapOption::empty(),
             suspected: Notify::new(),
+            incarnation: AtomicU64::new(0),
             abandoned: Mutex::default(),
         }
     }
@@ -102,6 +105,19 @@ impl Upstream {
     /// `None` until the node has been reached once.
     pub fn facts(&self) -> Option<Arc<Facts>> {
         self.facts.load_full()
+    }
+
+    /// Stands for the server process behind the node, and is the same in every proxy. It has changed before any link
+    /// to a new process carries a command. Zero until the node has been reached once.
+    pub fn incarnation(&self) -> u64 {
+        self.incarnation.load(Ordering::Acquire)
+    }
+
+    pub(super) async fn recognise(&self, control: &mut Control) -> Result<(), ControlError> {
+        if let Some(incarnation) = incarnation::identify(control).await? {
+            self.incarnation.store(incarnation, Ordering::Release);
+        }
+        Ok(())
     }
 
     /// Why the node is down, if it is.
@@ -211,6 +227,7 @@ impl Upstream {
             let generation = self.generation();
             let connect = async {
                 let mut control = self.connect(&handshake).await?;
+                self.recognise(&mut control).await?;
                 self.kill_abandoned(&mut control).await?;
                 Ok::<_, ControlError>(control)
             };

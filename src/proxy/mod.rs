@@ -17,7 +17,6 @@ mod connection;
 mod cutover;
 mod dispatch;
 mod feed;
-mod fleet;
 mod gate;
 mod handle;
 mod hot;
@@ -32,5 +31,6 @@ mod upkeep;
 mod waiter;
 mod worker;
 
+use crate::backend as fleet;
 pub use handle::{Admin, AdminCall, Proxy};
 pub use stats::{Event, Stats, Tally};

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use crate::backend::{self, Connector, Facts, Upstream};
+use super::monitor::monitor;
+use super::{Connector, Facts, Upstream};
 use crate::command::Table;
 use crate::topology::{Node, Topology};
 
@@ -98,6 +99,7 @@ impl Fleet {
             known.facts.databases = known.facts.databases.min(facts.databases);
             known.facts.bulk_limit = known.facts.bulk_limit.min(facts.bulk_limit);
             known.facts.request_limit = known.facts.request_limit.min(facts.request_limit);
+            known.facts.limits_replies |= facts.limits_replies;
             // Like servers list the same commands, though each in an order of its own.
             let size = |facts: &Facts| facts.commands.frame().raw().len();
             if !all[..index].iter().any(|earlier| size(earlier) == size(facts)) {
@@ -122,7 +124,7 @@ impl Monitors {
         }
         let upstream = Arc::new(Upstream::new(&node.name, node.address.clone(), connector.clone()));
         let news = self.news.clone();
-        let monitor = tokio::spawn(backend::monitor(upstream.clone(), move || news.send_replace(())));
+        let monitor = tokio::spawn(monitor(upstream.clone(), move || news.send_replace(())));
         running.push((upstream.clone(), monitor.abort_handle()));
         upstream
     }

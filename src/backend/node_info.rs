@@ -1,0 +1,95 @@
+//! What a node's `INFO` says of the server and of its data.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Info;
+
+/// Commands that replace keys without naming them.
+const WIPES: [&str; 5] = ["flushall", "flushdb", "swapdb", "replicaof", "slaveof"];
+
+/// The stream commands that only read, or that client tracking does report.
+const PLAIN_STREAM_COMMANDS: [&str; 9] =
+    ["xadd", "xdel", "xtrim", "xread", "xrange", "xrevrange", "xlen", "xinfo", "xpending"];
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeInfo {
+    pub history: History,
+    /// Such as `redis 7.0.15`.
+    pub version: String,
+    pub is_primary: bool,
+    pub is_cluster: bool,
+    pub replicas: u64,
+    pub used_memory: u64,
+    /// Zero for no limit.
+    pub max_memory: u64,
+    pub append_only: bool,
+    pub libraries: u64,
+    /// Calls of the commands that change a stream's groups, which client tracking misses.
+    pub stream_bookkeeping: u64,
+    /// The number of keys in each database that has any.
+    pub databases: BTreeMap<u32, u64>,
+}
+
+/// Counters that give away what has happened to a node's data. Its field names are a storage format.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    pub run_id: String,
+    /// Falls when the statistics are reset.
+    pub commands: u64,
+    /// Calls of the commands that replace keys without naming them.
+    pub wipes: u64,
+    pub evicted: u64,
+}
+
+impl NodeInfo {
+    /// What it is made from. Redis 6.2 takes one section a call, and `INFO all` works out latency percentiles that
+    /// are of no use here.
+    pub const SECTIONS: [&str; 7] =
+        ["server", "memory", "persistence", "stats", "replication", "commandstats", "keyspace"];
+
+    pub fn new(info: &Info) -> Self {
+        let number = |name| info.number(name).unwrap_or_default();
+        let version = |product| Some(format!("{product} {}", info.get(&format!("{product}_version"))?));
+        Self {
+            history: History {
+                run_id: info.get("run_id").unwrap_or_default().into(),
+                commands: number("total_commands_processed"),
+                wipes: calls(info, |command| WIPES.contains(&command)),
+                evicted: number("evicted_keys"),
+            },
+            version: version("valkey").or_else(|| version("redis")).unwrap_or_default(),
+            is_primary: info.get("role") == Some("master"),
+            is_cluster: info.get("redis_mode").or(info.get("server_mode")) == Some("cluster"),
+            replicas: number("connected_slaves"),
+            used_memory: number("used_memory"),
+            max_memory: number("maxmemory"),
+            append_only: number("aof_enabled") == 1,
+            libraries: number("number_of_libraries"),
+            stream_bookkeeping: calls(info, |name| name.starts_with('x') && !PLAIN_STREAM_COMMANDS.contains(&name)),
+            databases: info.databases().collect(),
+        }
+    }
+}
+
+/// How often the commands that `counts` picks were called, with all their subcommands.
+fn calls(info: &Info, counts: impl Fn(&str) -> bool) -> u64 {
+    let calls = |(name, value): (&str, &str)| {
+        let command = name.strip_prefix("cmdstat_")?.split('|').next()?;
+        Info::entry::<u64>(value, "calls").filter(|_| counts(command))
+    };
+    info.fields().filter_map(calls).fold(0, u64::saturating_add)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_stream_commands_that_tracking_misses_count_as_bookkeeping() {
+        let text = b"# Commandstats\r\ncmdstat_xadd:calls=7,usec=9\r\ncmdstat_xinfo|stream:calls=7,usec=9\r\n\
+            cmdstat_xgroup|create:calls=2,usec=9\r\ncmdstat_xack:calls=3,usec=9\r\n";
+        assert_eq!(NodeInfo::new(&Info::parse(text)).stream_bookkeeping, 5);
+    }
+}
