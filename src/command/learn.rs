@@ -3,11 +3,12 @@
 use parking_lot::Mutex;
 
 use super::keys::{Begin, Find, KeySpec, MAX_KEY_SPECS, Place};
+use super::rows::modules;
 use super::table::BUILT_IN;
 use super::{Flags, MAX_IDS, Serve, Spec, Table, rows};
 use crate::resp::Frame;
 
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_LENGTH: usize = 64;
 
 /// Commands with any of these, as a flag or as an ACL category, cannot share a link or are not for every client.
 const UNSAFE_TO_SHARE: [&str; 4] = ["admin", "blocking", "pubsub", "no_multi"];
@@ -25,6 +26,7 @@ struct Learnt {
 struct Entry<'a> {
     name: String,
     arity: i32,
+    is_of_module: bool,
     /// Its flags, and its ACL categories without their `@`.
     traits: Vec<&'a str>,
     /// The first key, the last and the step.
@@ -36,12 +38,18 @@ struct Entry<'a> {
 impl Table {
     /// Takes in a node's reply to `COMMAND`.
     ///
-    /// A command is added only if the reply says where all its keys are, and it is neither administrative nor
+    /// A command of a common module is served as its row says. Any other is added unless it is administrative or
     /// blocking. How a known command is served never changes, but a plain one takes on a more lenient arity.
     pub fn learn(&mut self, commands: Frame<'_>) {
         let entries: Vec<_> = commands.items().filter_map(Entry::parse).collect();
         let mut learnt = LEARNT.lock();
         for entry in entries.iter().filter(|entry| !entry.name.contains('|')) {
+            let rows = modules::MODULES.iter().flat_map(|module| module.1);
+            let mut rows = rows.filter(|row| row.name.split('|').next() == Some(&entry.name)).peekable();
+            if rows.peek().is_some() {
+                rows.for_each(|row| _ = self.add_module_row(row, entry, &mut learnt));
+                continue;
+            }
             if entry.subcommands.is_empty() {
                 self.learn_command(entry, &mut learnt);
             }
@@ -54,31 +62,75 @@ impl Table {
         }
     }
 
+    fn add_module_row(&mut self, row: &Spec, entry: &Entry<'_>, learnt: &mut Learnt) -> Option<()> {
+        // A module that states no arity is listed with -1.
+        let is_stated = row.name == entry.name && row.serve != rows::CONTAINER && entry.arity != -1;
+        let arity = if is_stated { entry.arity } else { row.arity };
+        let arity = self.named(row.name).map_or(arity, |known| more_lenient(known.arity, arity));
+        let long_form = match modules::BLOCKING_READ {
+            blocking if blocking.name == row.name => Some(learnt.spec(blocking, &[])?),
+            _ => None,
+        };
+        self.insert(learnt.spec(Spec { arity, ..*row }, row.key_specs)?, long_form);
+        Some(())
+    }
+
     fn learn_command(&mut self, entry: &Entry<'_>, learnt: &mut Learnt) -> Option<()> {
         if UNSAFE_TO_SHARE.iter().any(|name| entry.has(name)) {
             return None;
         }
-        if let Some(known) = self.named(&entry.name) {
-            let arity = -known.arity.abs().min(entry.arity.abs());
-            let same_keys = known.sole_key && entry.range == [1, 1, 1] && !entry.has("movablekeys");
-            if same_keys && entry.arity != known.arity && arity != known.arity {
-                self.insert(learnt.spec(Spec { arity, ..*known }, known.key_specs)?);
+        let arity = match self.named(&entry.name) {
+            None => entry.arity,
+            Some(known) => {
+                let arity = more_lenient(known.arity, entry.arity);
+                let same_keys = known.sole_key && entry.range == [1, 1, 1] && !entry.has("movablekeys");
+                if !same_keys || arity == known.arity {
+                    return Some(());
+                } else if usize::from(known.id) < BUILT_IN.len() {
+                    self.insert(learnt.spec(Spec { arity, ..*known }, known.key_specs)?, None);
+                    return Some(());
+                }
+                arity
             }
-            return Some(());
+        };
+        let is_search = entry.name.starts_with(modules::SEARCH_PREFIX);
+        let key_specs = entry.keys(learnt).filter(|specs| !is_search && (1..=MAX_KEY_SPECS).contains(&specs.len()));
+        if key_specs.is_none() && !entry.is_of_module {
+            return None;
         }
-        let key_specs = entry.keys(learnt).filter(|specs| (1..=MAX_KEY_SPECS).contains(&specs.len()))?;
         if let Some((parent, _)) = entry.name.split_once('|')
             && self.named(parent).is_none()
         {
             let container = rows::container(learnt.word(parent)?);
-            self.insert(learnt.spec(container, &[])?);
+            self.insert(learnt.spec(container, &[])?, None);
         }
         // A module need not say that a command writes, so only one that says it does not is taken for a read.
-        let flags = if entry.has("readonly") { Flags::READ } else { Flags::WRITE };
-        let spec = Spec::new(learnt.word(&entry.name)?, entry.arity, flags, &[], Serve::Keyed);
-        self.insert(learnt.spec(spec, &key_specs)?);
+        let access = if entry.has("readonly") { Flags::READ } else { Flags::WRITE };
+        let name = learnt.word(&entry.name)?;
+        let node_wide = |arity, more: Flags| {
+            Spec::new(name, arity, Flags(access.0 | Flags::DENY_CONFINED.0 | more.0), &[], Serve::NodeWide)
+        };
+        let Some(key_specs) = key_specs else {
+            // Modules seldom flag the commands that configure them, and those have no keys.
+            let rights = if is_search { Flags::default() } else { Flags::ADMIN };
+            self.insert(learnt.spec(node_wide(arity, rights), &[])?, None);
+            return Some(());
+        };
+        // Modules often declare only a command's first key, so any argument after it could be another.
+        let long_form = match key_specs[..] {
+            [KeySpec { place: Place::At(key), .. }] if entry.is_of_module && arity != key as i32 + 1 => {
+                Some(learnt.spec(node_wide(-(key as i32 + 2), Flags::default()), &[])?)
+            }
+            _ => None,
+        };
+        self.insert(learnt.spec(Spec::new(name, arity, access, &[], Serve::Keyed), &key_specs)?, long_form);
         Some(())
     }
+}
+
+/// An arity that takes every request that either of these does.
+fn more_lenient(one: i32, other: i32) -> i32 {
+    if one == other { one } else { -one.abs().min(other.abs()) }
 }
 
 impl Learnt {
@@ -98,7 +150,7 @@ impl Learnt {
 
     /// The lasting copy of a name or a keyword, unless there is no more room.
     fn word(&mut self, word: &str) -> Option<&'static str> {
-        if !self.words.contains(&word) && self.words.len() < MAX_IDS && word.len() <= LONGEST_NAME {
+        if !self.words.contains(&word) && self.words.len() < MAX_IDS && word.len() <= MAX_NAME_LENGTH {
             self.words.push(word.to_owned().leak());
         }
         self.words.iter().copied().find(|&known| known == word)
@@ -115,8 +167,11 @@ impl<'a> Entry<'a> {
             && name.split('|').all(|part| !part.is_empty())
             && name.matches('|').count() <= 1
             && !matches!(name.split('|').next(), Some("post" | "host:"));
+        // Redis 6.2 has no such flag, but every command of its own has a row.
+        let is_of_module = fields.len() <= 8 || list(2).any(|flag| flag.text() == Some("module"));
         is_fit.then_some(Self {
             name,
+            is_of_module,
             arity: i32::try_from(int(1)?).ok()?,
             traits: list(2).chain(list(6)).filter_map(|item| Some(item.text()?.trim_start_matches('@'))).collect(),
             range: [int(3)?, int(4)?, int(5)?],

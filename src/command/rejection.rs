@@ -4,7 +4,7 @@ use super::Spec;
 use crate::resp::Request;
 
 /// Redis quotes no more than this of a name, and of all the arguments together.
-const QUOTED: usize = 128;
+const MAX_QUOTED: usize = 128;
 
 /// Why a request has no [`Spec`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,18 +27,18 @@ impl Rejection {
         let mut text = match self {
             Self::Arity(spec) => format!("ERR wrong number of arguments for '{}' command", spec.name).into_bytes(),
             Self::UnknownSubcommand => {
-                let (name, subcommand) = (request.arg(0).to_ascii_uppercase(), clip(request.arg(1), QUOTED));
+                let (name, subcommand) = (request.arg(0).to_ascii_uppercase(), clip(request.arg(1), MAX_QUOTED));
                 [b"ERR unknown subcommand '", subcommand, b"'. Try ", &name, b" HELP."].concat()
             }
             Self::UnknownCommand | Self::Http => {
                 let mut quoted = Vec::new();
                 for argument in request.args().skip(1) {
-                    if quoted.len() >= QUOTED {
+                    if quoted.len() >= MAX_QUOTED {
                         break;
                     }
-                    quoted.extend([b"'", clip(argument, QUOTED - quoted.len()), b"' "].concat());
+                    quoted.extend([b"'", clip(argument, MAX_QUOTED - quoted.len()), b"' "].concat());
                 }
-                let name = clip(request.arg(0), QUOTED);
+                let name = clip(request.arg(0), MAX_QUOTED);
                 [b"ERR unknown command '", name, b"', with args beginning with: ", &quoted].concat()
             }
         };

@@ -28,16 +28,22 @@ struct Slot {
     parent: u16,
     has_subcommands: bool,
     spec: Option<&'static Spec>,
+    /// Takes the place of `spec` for a request that is long enough for its arity.
+    long_form: Option<&'static Spec>,
 }
 
 impl Table {
     /// The spec of the command or subcommand that `request` names, if it has a fitting number of arguments.
     #[inline]
     pub fn find(&self, request: Request<'_>) -> Result<&'static Spec, Rejection> {
-        let slot = &self.slots[self.probe(NO_PARENT, request.arg(0))];
+        let mut slot = &self.slots[self.probe(NO_PARENT, request.arg(0))];
         let Some(mut spec) = slot.spec else { return Err(Rejection::unknown(request)) };
         if slot.has_subcommands && request.len() > 1 {
-            spec = self.slots[self.probe(spec.id, request.arg(1))].spec.ok_or(Rejection::UnknownSubcommand)?;
+            slot = &self.slots[self.probe(spec.id, request.arg(1))];
+            spec = slot.spec.ok_or(Rejection::UnknownSubcommand)?;
+        }
+        if let Some(long_form) = slot.long_form.filter(|long_form| long_form.takes(request.len())) {
+            return Ok(long_form);
         }
         if spec.takes(request.len()) { Ok(spec) } else { Err(Rejection::Arity(spec)) }
     }
@@ -59,7 +65,7 @@ impl Table {
     }
 
     /// Adds a spec, or replaces the one of its name. A subcommand must come after its command.
-    pub(super) fn insert(&mut self, spec: &'static Spec) {
+    pub(super) fn insert(&mut self, spec: &'static Spec, long_form: Option<&'static Spec>) {
         let (parent, name) = match spec.name.split_once('|') {
             Some((parent, name)) => {
                 let slot = &mut self.slots[self.probe(NO_PARENT, parent.as_bytes())];
@@ -70,7 +76,8 @@ impl Table {
             None => (NO_PARENT, spec.name.as_bytes()),
         };
         let slot = &mut self.slots[self.probe(parent, name)];
-        *slot = Slot { fingerprint: fingerprint(name), length: name.len() as u32, parent, spec: Some(spec), ..*slot };
+        let (fingerprint, length) = (fingerprint(name), name.len() as u32);
+        *slot = Slot { fingerprint, length, parent, spec: Some(spec), long_form, ..*slot };
     }
 
     /// The index of the slot that holds `name`, or of the empty one where it would go.
@@ -97,7 +104,7 @@ impl Table {
 impl Default for Table {
     fn default() -> Self {
         let mut table = Self { slots: Box::new([Slot::default(); SLOTS]) };
-        BUILT_IN.iter().for_each(|spec| table.insert(spec));
+        BUILT_IN.iter().for_each(|spec| table.insert(spec, None));
         table
     }
 }

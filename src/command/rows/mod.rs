@@ -4,6 +4,7 @@
 
 mod collections;
 mod keyspace;
+pub mod modules;
 mod server;
 mod sorted;
 mod streams;

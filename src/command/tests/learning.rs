@@ -39,24 +39,83 @@ fn taught(entries: impl IntoIterator<Item = Value>) -> Table {
     table
 }
 
+/// How the table serves a request, and whether a confined user may send it.
+fn treatment(table: &Table, line: &str) -> (Serve, bool) {
+    let spec = table.find(request(line).view()).unwrap();
+    (spec.serve, !spec.flags.has(Flags::DENY_CONFINED))
+}
+
 #[test]
-fn a_modules_commands_route_by_their_keys() {
-    let stored = vec![key_spec("RO", index(1), range(0, 1, 0)), key_spec("OW", keyword("INTO", -2), range(0, 1, 0))];
+fn a_new_command_routes_by_the_keys_that_it_declares() {
+    let first = || key_spec("RO", index(1), range(0, 1, 0));
+    let stored = vec![first(), key_spec("OW", keyword("INTO", -2), range(0, 1, 0))];
     let table = taught([
-        entry("JSON.GET", -2, "readonly", [1, 1, 1], &[]),
-        entry("json.mset", -4, "write", [1, -1, 3], &[]),
-        entry("json.mget", -3, "readonly", [1, -2, 1], &[]),
+        entry("NEWGET", -2, "readonly", [1, 1, 1], &[vec![first()]]),
+        entry("new.mset", -4, "write", [1, -1, 3], &[]),
+        entry("new.mget", -3, "readonly", [1, -2, 1], &[]),
         entry("quiet.change", 2, "module", [1, 1, 1], &[]),
-        entry("new.store", -2, "write movablekeys", [1, 1, 1], &[stored]),
+        entry("new.store", -2, "write movablekeys module", [1, 1, 1], &[stored]),
     ]);
-    assert_eq!(marked_keys(&table, "json.get a $"), "a");
-    assert_eq!(marked_keys(&table, "JSON.MSET a $ 1 b $ 2"), "a! b!");
-    assert_eq!(marked_keys(&table, "JSON.MGET a b $"), "a b");
+    assert_eq!(marked_keys(&table, "newget a $"), "a");
+    assert_eq!(marked_keys(&table, "NEW.MSET a $ 1 b $ 2"), "a! b!");
+    assert_eq!(marked_keys(&table, "NEW.MGET a b $"), "a b");
     assert_eq!(marked_keys(&table, "QUIET.CHANGE a"), "a!");
     assert_eq!(marked_keys(&table, "NEW.STORE a into x INTO b"), "a b!");
     assert_eq!(marked_keys(&table, "NEW.STORE a"), "a");
-    let spec = table.named("json.get").unwrap();
+    let spec = table.named("newget").unwrap();
     assert!(spec.sole_key && spec.serve == Serve::Keyed && spec.flags == Flags::READ);
+}
+
+#[test]
+fn a_common_modules_keys_are_known_whatever_it_declares() {
+    for (line, keys) in [
+        ("JSON.GET a $.x $.y", "a"),
+        ("JSON.MGET a b c $", "a b c"),
+        ("JSON.MSET a $ 1 b $ 2", "a! b!"),
+        ("JSON.DEBUG MEMORY a $", "a"),
+        ("CF.COMPACT a", "a!"),
+        ("CMS.MERGE a 2 b c WEIGHTS 1 2", "a! b c"),
+        ("TDIGEST.MERGE a 2 b c COMPRESSION 9 OVERRIDE", "a! b c"),
+        ("TS.CREATERULE a b AGGREGATION avg 10", "a! b!"),
+        ("TS.DELETERULE a b", "a! b!"),
+        ("TS.MADD a 1 2 b 3 4", "a! b!"),
+        ("TS.NRANGE 2 a b - +", "a b"),
+        ("TS.READ a 0 MAX_COUNT 5", "a"),
+        ("FT.SUGADD a text 1", "a!"),
+    ] {
+        let table = taught([entry(line.split(' ').next().unwrap(), -1, "readonly module", [1, 1, 1], &[])]);
+        assert_eq!(marked_keys(&table, line), keys, "{line}");
+        assert_eq!(Table::default().find(request(line).view()), Err(Rejection::UnknownCommand));
+    }
+    let table = taught([entry("ts.read", -3, "readonly module", [1, 1, 1], &[])]);
+    assert!(matches!(treatment(&table, "TS.READ a 0 BLOCK 0 1").0, Serve::Refused(_)));
+}
+
+#[test]
+fn a_modules_command_that_may_reach_undeclared_keys_is_node_wide() {
+    let first = || vec![key_spec("RW", index(1), range(0, 1, 0))];
+    let entries = || {
+        [
+            entry("old.merge", -1, "write", [1, 1, 1], &[]),
+            entry("x.merge", -2, "write module", [1, 1, 1], &[first()]),
+            entry("x.link", 3, "write module", [1, 1, 1], &[first()]),
+            entry("x.keyless", -1, "readonly module", [0; 3], &[vec![]]),
+            entry("x.in-code", -2, "write movablekeys module", [1, 1, 1], &[first()]),
+            entry("ft.new", 2, "readonly module", [1, 1, 1], &[first()]),
+            entry("ft._list", -1, "admin module", [0; 3], &[vec![]]),
+            entry("ft.cursor", -2, "module", [0; 3], &[vec![], vec![entry("ft.cursor|read", -4, "", [2, 2, 1], &[])]]),
+            entry("ts.mrange", -1, "readonly module", [0, 0, -1], &[vec![]]),
+        ]
+    };
+    let table = taught(entries().into_iter().chain(entries()).chain([entry("x.link", 4, "write", [1, 1, 1], &[])]));
+    let lines = "OLD.MERGE a b,X.MERGE a b,X.LINK a b,X.LINK a b c,X.KEYLESS,X.IN-CODE a,FT.NEW i,FT._LIST,\
+                 FT.CURSOR READ i 1,TS.MRANGE - + FILTER a=b";
+    for line in lines.split(',') {
+        assert_eq!(treatment(&table, line), (Serve::NodeWide, false), "{line}");
+    }
+    assert_eq!(treatment(&table, "X.MERGE a"), (Serve::Keyed, true));
+    let takes_admin = |name| table.named(name).unwrap().flags.has(Flags::ADMIN);
+    assert_eq!(["x.keyless", "ft.new", "ts.mrange"].map(takes_admin), [true, false, false]);
 }
 
 #[test]
@@ -79,14 +138,14 @@ fn nothing_is_learnt_that_could_stall_a_link_or_reach_the_wrong_node() {
     let first = || key_spec("RW", index(1), range(0, 1, 0));
     let with = |name, spec| entry(name, -2, "write", [1, 1, 1], &[vec![first(), spec]]);
     let table = taught([
-        entry("x.keyless", -1, "readonly", [0; 3], &[]),
+        entry("x.keyless", -1, "readonly", [0; 3], &[vec![]]),
         entry("x.admin", 2, "write admin", [1, 1, 1], &[]),
         entry("x.blocks", 3, "write blocking", [1, 1, 1], &[]),
-        entry("x.in-code", -2, "write movablekeys", [1, 1, 1], &[]),
+        entry("x.in-code", -2, "write movablekeys", [1, 1, 1], &[vec![]]),
         entry("x.guessed", -2, "write movablekeys", [1, 1, 1], &[vec![first()]]),
         entry("x.channel", 2, "", [1, 1, 1], &[vec![key_spec("not_key", index(1), range(0, 1, 0))]]),
         entry("x.many", -6, "write", [1, 5, 1], &[vec![first(); 5]]),
-        entry("x.backwards", -3, "write", [2, 1, 1], &[]),
+        entry("x.backwards", -3, "write", [2, 1, 1], &[vec![]]),
         with("x.incomplete", key_spec("RW incomplete", keyword("KEYS", 2), range(-1, 1, 0))),
         with("x.unknown", key_spec("RW", step("unknown", []), step("unknown", []))),
         with("x.no-step", key_spec("RW", index(2), range(-1, 0, 0))),

@@ -34,6 +34,12 @@ fn tables() -> String {
             writeln!(out, "| {} | {how} | {atomic} |", names(rows)).unwrap();
         }
     }
+    out.push_str("\n## Common modules\n\n| Module | Commands | How they are served |\n|---|---|---|\n");
+    for (module, rows) in rows::modules::MODULES {
+        for (how, rows) in group(rows.iter().filter(|row| row.serve != rows::CONTAINER), module_treatment) {
+            writeln!(out, "| {module} | {} | {how} |", names(rows)).unwrap();
+        }
+    }
     out.push_str("\n## Commands with special rules\n\n| Rule | Commands |\n|---|---|\n");
     for (rule, flag) in [
         ("Only for an `admin` user", Flags::ADMIN),
@@ -62,6 +68,14 @@ fn group<'a, K: PartialEq>(rows: impl Iterator<Item = &'a Spec>, key: impl Fn(&S
 fn names<'a>(rows: impl IntoIterator<Item = &'a Spec>) -> String {
     let name = |row: &Spec| format!("`{}`", row.name.to_uppercase().replace('|', " "));
     rows.into_iter().map(name).collect::<Vec<_>>().join(", ")
+}
+
+fn module_treatment(row: &Spec) -> String {
+    if row.serve == Serve::Keyed && !row.sole_key && !row.name.contains('|') {
+        "Sent to the node of its keys; `CROSSSLOT` if that is more than one.".into()
+    } else {
+        treatment(row.serve).0
+    }
 }
 
 /// How a command is served, and whether that is atomic.

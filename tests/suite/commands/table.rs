@@ -1,10 +1,15 @@
 //! No command that a server lists is unknown to the proxy, and none can harm a node or a shared link.
 
+use std::env;
+
 use tempfile::TempDir;
 
 use crate::support::process::{command, run};
 use crate::support::redis::server;
-use crate::support::{Fleet, Pair, Redis, Reply};
+use crate::support::{Client, Fleet, Pair, Redis, Reply};
+
+/// Where Debian's `redis-redisearch` puts it.
+const SEARCH_MODULE: &str = "/usr/lib/redis/modules/redisearch.so";
 
 /// The shortest request for each command and subcommand that `node` lists.
 fn shortest_requests(node: &Redis) -> Vec<Vec<String>> {
@@ -92,21 +97,89 @@ fn the_node_has_the_last_word_where_versions_differ_in_arity() {
     pair.agree_each(["ZADD z 1 a", "ZRANK z a WITHSCORE", "EXPIRE z 600 NX", "XSETID s 1-1 ENTRIESADDED 1"]);
 }
 
-#[test]
-fn a_command_that_only_the_nodes_know_routes_by_its_keys() {
+/// Two nodes with the module at `path`. One database is on one of them, and `tenant` is confined to `{t}*`.
+fn fleet_with_module(path: &str, whole_database: u32) -> Fleet {
+    let users = "users: [{name: default, admin: true}, {name: tenant, password: pw, keys: ['{t}*']}]";
+    let yaml = format!("{users}\nring: {{whole_databases: [{whole_database}]}}");
+    Fleet::over((0..2).map(|_| Redis::with(&["--loadmodule", path])).collect(), |setup| setup.yaml(&yaml))
+}
+
+fn fleet_with_test_module() -> Fleet {
     let directory = TempDir::new().unwrap();
     let module = directory.path().join("novel.so").display().to_string();
     let mut compile = command("cc");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/commands/table_module.c");
     compile.args(["-shared", "-fPIC", "-o", &module, source]);
     run(compile).success();
+    fleet_with_module(&module, 1)
+}
 
-    let fleet = Fleet::over((0..2).map(|_| Redis::with(&["--loadmodule", &module])).collect(), |setup| setup);
+fn tenant(fleet: &Fleet) -> Client {
+    let mut client = fleet.client();
+    client.ok("AUTH tenant pw");
+    client
+}
+
+#[test]
+fn a_command_that_only_the_nodes_know_routes_by_its_keys() {
+    let fleet = fleet_with_test_module();
     let (mut client, here, there) = (fleet.client(), fleet.key_on(0), fleet.key_on(1));
     assert_eq!(client.call(["NOVEL.SECOND", &here, &there]), 2);
     assert_eq!((fleet.nodes[0].calls("novel.second"), fleet.nodes[1].calls("novel.second")), (0, 1));
     assert_eq!(client.call("NOVEL.ALL {t}a {t}b {t}c"), 3);
     client.fails(["NOVEL.ALL", &here, &there], "CROSSSLOT");
-    client.fails("NOVEL.KEYLESS", "ERR unknown command");
     client.fails("NOVEL.ADMIN k", "ERR unknown command");
+    client.fails("BF.ADD k item", "ERR unknown command");
+}
+
+#[test]
+fn keys_that_a_common_module_does_not_declare_are_placed_and_checked() {
+    let fleet = fleet_with_test_module();
+    let (mut client, mut tenant, here, there) = (fleet.client(), tenant(&fleet), fleet.key_on(0), fleet.key_on(1));
+    for shape in [
+        "JSON.MGET <x> <y> $",
+        "JSON.MSET <x> $ 1 <y> $ 2",
+        "CMS.MERGE <x> 1 <y>",
+        "TDIGEST.MERGE <x> 2 <x> <y> OVERRIDE",
+        "TS.CREATERULE <x> <y> AGGREGATION avg 10",
+        "TS.DELETERULE <x> <y>",
+        "TS.MADD <x> 1 2 <y> 3 4",
+    ] {
+        let with = |x, y| shape.replace("<x>", x).replace("<y>", y);
+        client.fails(with(&here, &there), "CROSSSLOT");
+        tenant.fails(with("{t}a", "other{t}"), "NOPERM");
+        assert_eq!(tenant.call(with("{t}a", "{t}b")), shape.matches(' ').count() as i64, "{shape}");
+    }
+}
+
+#[test]
+fn a_module_command_that_may_reach_any_key_needs_its_database_on_one_node() {
+    let fleet = fleet_with_test_module();
+    let (mut spread, mut whole, mut tenant) = (fleet.client(), fleet.client(), tenant(&fleet));
+    whole.ok("SELECT 1");
+    tenant.ok("SELECT 1");
+    for command in ["TS.MRANGE - + FILTER a=b", "TS.QUERYINDEX a=b", "NOVEL.KEYLESS", "NOVEL.FIRST {t}a b"] {
+        assert!(spread.fails(command, "ERR").contains("spread over several nodes"), "{command}");
+        assert_eq!(whole.call(command), command.matches(' ').count() as i64, "{command}");
+        tenant.fails(command, "NOPERM");
+    }
+    assert_eq!(spread.call("NOVEL.FIRST a"), 1);
+}
+
+#[test]
+fn a_search_sees_every_document_or_is_refused() {
+    let fleet = fleet_with_module(&env::var("RINGWAY_TEST_SEARCH_MODULE").unwrap_or(SEARCH_MODULE.into()), 0);
+    let mut client = fleet.client();
+    client.ok("SELECT 1");
+    for command in ["FT.CREATE {t}index SCHEMA title TEXT", "FT.SEARCH {t}index word", "FT.MGET {t}index a b"] {
+        assert!(client.fails(command, "ERR").contains("spread over several nodes"), "{command}");
+        tenant(&fleet).fails(command, "NOPERM");
+    }
+    assert_eq!(client.call("FT.SUGADD words hello 1"), 1);
+    assert_eq!(client.call("FT.SUGGET words he")[0], "hello");
+
+    client.ok("SELECT 0");
+    client.ok("FT.CREATE index SCHEMA title TEXT");
+    (0..20).for_each(|number| client.ok(format!("FT.ADD index doc:{number} 1 FIELDS title word")));
+    assert_eq!(client.call("FT.SEARCH index word NOCONTENT")[0], 20);
 }

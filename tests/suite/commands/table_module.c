@@ -1,4 +1,5 @@
-/* A server module whose commands no table knows. Each answers with its number of arguments.
+/* A server module whose commands are new, or have the names and the declared keys of common modules' commands.
+ * Each answers with its number of arguments.
  *
  * It declares the four functions that it uses, so that it builds without redismodule.h. */
 
@@ -21,7 +22,17 @@ int RedisModule_OnLoad(void *context) {
     find("RedisModule_ReplyWithLongLong", &reply);
 
     set_attributes(context, "novel", 1, 1);
-    return create(context, "novel.second", count_arguments, "write", 2, 2, 1) |
+    return create(context, "JSON.MGET", count_arguments, "readonly", 1, 1, 1) |
+           create(context, "json.mset", count_arguments, "write", 1, -1, 3) |
+           create(context, "cms.merge", count_arguments, "write", 1, 1, 1) |
+           create(context, "tdigest.merge", count_arguments, "write", 1, 1, 1) |
+           create(context, "ts.createrule", count_arguments, "write", 1, 1, 1) |
+           create(context, "ts.deleterule", count_arguments, "write", 1, 1, 1) |
+           create(context, "ts.madd", count_arguments, "write", 1, -1, 3) |
+           create(context, "ts.mrange", count_arguments, "readonly", 0, 0, -1) |
+           create(context, "ts.queryindex", count_arguments, "readonly", 0, 0, -1) |
+           create(context, "novel.first", count_arguments, "write", 1, 1, 1) |
+           create(context, "novel.second", count_arguments, "write", 2, 2, 1) |
            create(context, "novel.all", count_arguments, "readonly", 1, -1, 1) |
            create(context, "novel.keyless", count_arguments, "readonly", 0, 0, 0) |
            create(context, "novel.admin", count_arguments, "admin", 1, 1, 1);
