@@ -65,6 +65,31 @@ fn broken_yaml_gets_its_line_and_a_fix() {
 }
 
 #[test]
+fn what_looks_like_a_space_or_like_nothing_is_refused_and_never_misread() {
+    for (yaml, line) in [
+        ("timeout:\u{a0}1s", 1),
+        ("http: off\ntimeout:\u{a0}1s\nworkers: 1", 2),
+        ("ring:\n\u{a0}\u{a0}vnodes: 1", 2),
+        ("hotkeys:\n  cache:\n    -\u{a0}a*", 3),
+        ("users:\n- name: a\n  password: secret\u{a0}", 3),
+    ] {
+        assert_refused(yaml, line, "no-break space");
+    }
+    assert_refused("http: off\n\x1a", 2, "control character");
+    assert_refused(&text::decode(b"a\0:\0 \x001\0"), 1, "save the file as UTF-8");
+}
+
+#[test]
+fn a_small_file_cannot_take_much_memory_or_stack() {
+    let doubling: String = (1..30).map(|n| format!(", &a{n} [*a{0}, *a{0}]", n - 1)).collect();
+    assert_refused(&format!("nodes: [&a0 {}{doubling}]", "x".repeat(1 << 20)), 1, "over 64 MB");
+    let chain: String = (1..99).map(|n| format!(", &a{n} [*a{}]", n - 1)).collect();
+    assert_refused(&format!("nodes: [&a0 x{chain}]"), 1, "levels deep");
+    assert_refused(&"- ".repeat(100_000), 1, "levels deep");
+    assert_refused("nodes: &a [*a]", 1, "itself");
+}
+
+#[test]
 fn no_message_quotes_a_password() {
     let files = [
         "nodes: ['redis://user:hunter2']",
