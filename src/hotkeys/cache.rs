@@ -21,7 +21,7 @@ use crate::hotring::{HotRing, KeyHasher, Window};
 use crate::resp::Protocol;
 
 const SHARDS: usize = 16;
-const LONGEST_REQUEST: usize = 4096;
+const MAX_REQUEST_SIZE: usize = 4096;
 /// An entry's share of its map, which can be half empty, and of the allocator's headers.
 const ENTRY_OVERHEAD: usize = 2 * size_of::<(u64, Entry)>() + 64;
 /// How long a reply that could not be kept is not asked for again.
@@ -252,7 +252,7 @@ impl Cache {
 
     fn stamp(&self, read: Read<'_>) -> Option<Stamp> {
         let stamp = self.versions.stamp(self.key_subject(read.key), self.token_subject(read.token));
-        stamp.filter(|_| read.request.len() <= LONGEST_REQUEST)
+        stamp.filter(|_| read.request.len() <= MAX_REQUEST_SIZE)
     }
 
     fn reserve(&self, more: usize) -> bool {

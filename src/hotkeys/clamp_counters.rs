@@ -102,7 +102,7 @@ impl ClampCounters {
             return Err((demand, Duration::from_millis(ready * TICK_MS - ms)));
         }
 
-        // Eight standard deviations over a shard's fair share, so that none fills before the clamp_counters does.
+        // Eight standard deviations over a shard's fair share, so that none fills before the whole does.
         let share = capacity.div_ceil(SHARDS);
         let room = share + 8 * share.isqrt() + 16;
         for demand in demands.iter() {

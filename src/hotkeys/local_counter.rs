@@ -3,22 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::report::{NAME_BYTES, Tally, per_second, write_name};
+use super::report::{MAX_NAME_BYTES, Tally, per_second, write_name};
 use super::sampler::Sampler;
-use super::{Follower, HotKeys};
+use super::{Access, HotKeys, PolicyCopy};
 use crate::hotring::{Count, Names, WAYS, Ways};
 
 const BUCKETS: usize = 256;
 /// A reply of this size gets its key admitted at the next touch.
 const BIG_REPLY: usize = 16 << 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-}
-
-/// Leads back to a touched key when its outcome is known.
+/// Leads back to a touched key when its command has been answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     /// Past the table's end if the key was not admitted.
@@ -31,7 +25,7 @@ impl Ticket {
 }
 
 pub struct LocalCounter {
-    shared: Follower,
+    shared: PolicyCopy,
     /// 8 KiB, and all that a key which is not admitted has to read.
     buckets: Box<[Ways]>,
     entries: Box<[Entry]>,
@@ -56,11 +50,11 @@ struct Entry {
 impl LocalCounter {
     pub fn new(hot: &Arc<HotKeys>, now: Instant) -> LocalCounter {
         LocalCounter {
-            shared: Follower::new(hot),
+            shared: PolicyCopy::new(hot),
             buckets: vec![Ways::default(); BUCKETS].into(),
             entries: vec![Entry::default(); BUCKETS * WAYS].into(),
             names: Names::default(),
-            draft: Vec::with_capacity(NAME_BYTES),
+            draft: Vec::with_capacity(MAX_NAME_BYTES),
             big: [0; 256],
             sampler: Sampler::default(),
             idle: true,
@@ -166,7 +160,7 @@ impl LocalCounter {
             self.hand_over(index);
         }
         write_name(&mut self.draft, db, key, identity);
-        self.names.set(index, &self.draft, NAME_BYTES);
+        self.names.set(index, &self.draft, MAX_NAME_BYTES);
         self.entries[index] = Entry { identity, name_len: self.draft.len(), tally: Tally::default() };
         way
     }
@@ -178,7 +172,7 @@ impl LocalCounter {
 
     fn hand_over(&mut self, index: usize) {
         let tally = std::mem::take(&mut self.entries[index].tally);
-        let Follower { hot, policy, .. } = &self.shared;
+        let PolicyCopy { hot, policy, .. } = &self.shared;
         if tally.weight() == 0 || !policy.settings.track {
             return;
         }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::clamp_counters::Demand;
-use super::{Access, Cache, Follower, HotKeys};
+use super::{Access, Cache, HotKeys, PolicyCopy};
 
-/// The demands that a checkpoint keeps room for between commands.
+/// The demands that a worker keeps room for between commands.
 const KEPT_DEMANDS: usize = 1024;
 
 pub struct LocalPolicy {
-    shared: Follower,
+    shared: PolicyCopy,
     demands: Vec<Demand>,
 }
 
@@ -27,7 +27,7 @@ pub struct Throttled {
 
 impl LocalPolicy {
     pub fn new(hot: &Arc<HotKeys>) -> LocalPolicy {
-        LocalPolicy { shared: Follower::new(hot), demands: Vec::new() }
+        LocalPolicy { shared: PolicyCopy::new(hot), demands: Vec::new() }
     }
 
     /// Takes up new rules and settings, and returns whether there is any clamp or cache. Call it for each command.
@@ -50,7 +50,7 @@ impl LocalPolicy {
     /// Adds one mention of a key to the next [`charge`](Self::charge), which gives `position` back if it is over.
     #[inline]
     pub fn claim(&mut self, db: u32, key: &[u8], access: Access, position: usize) {
-        let Follower { hot, policy, .. } = &self.shared;
+        let PolicyCopy { hot, policy, .. } = &self.shared;
         if policy.rules.is_empty() {
             return;
         }
@@ -66,13 +66,13 @@ impl LocalPolicy {
         if self.demands.is_empty() {
             return Ok(());
         }
-        let Follower { hot, policy, .. } = &self.shared;
+        let PolicyCopy { hot, policy, .. } = &self.shared;
         // A key may have a counter for each scope.
         let capacity = policy.settings.clamp_keys * policy.rules.scopes();
-        let outcome = hot.clamp_counters.charge(&mut self.demands, capacity, now());
+        let charged = hot.clamp_counters.charge(&mut self.demands, capacity, now());
         self.demands.clear();
         self.demands.shrink_to(KEPT_DEMANDS);
-        outcome.map_err(|(demand, wait)| Throttled {
+        charged.map_err(|(demand, wait)| Throttled {
             position: demand.position,
             per_second: demand.limit,
             retry_after: (demand.cost <= demand.limit).then_some(wait),

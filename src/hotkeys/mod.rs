@@ -1,7 +1,7 @@
-//! HotKeys keys: counting them, clamping them, and caching their reads. Nothing here opens a socket or reads a clock.
+//! Hot keys: counting them, clamping them, and caching their reads. Nothing here opens a socket or reads a clock.
 //!
-//! The process has one [`HotKeys`]. Each worker counts keys in its own [`LocalCounter`], which hands them over in batches, and
-//! asks its own [`LocalPolicy`] whether a command may run and whether the cache can answer it.
+//! The process has one [`HotKeys`]. Each worker counts keys in its own [`LocalCounter`], which hands them over in
+//! batches, and asks its own [`LocalPolicy`] whether a command may run and whether the cache can answer it.
 
 mod cache;
 mod clamp_counters;
@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 
 pub use cache::{Cache, CacheStats, Fill, Lookup, Read};
 pub use episodes::Event;
-pub use local_counter::{Access, LocalCounter, Ticket};
+pub use local_counter::{LocalCounter, Ticket};
 pub use local_policy::{LocalPolicy, Throttled};
 pub use report::{Order, Row};
 pub use rules::{Overrides, Source};
@@ -38,6 +38,13 @@ use clamp_counters::ClampCounters;
 use episodes::Episodes;
 use report::Tally;
 use rules::Rules;
+
+/// What a command does to a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
 
 /// What the workers share.
 pub struct HotKeys {
@@ -137,7 +144,7 @@ impl Policy {
             }
             _ => {
                 let bits = settings.size.div_ceil(WAYS).next_power_of_two().ilog2() as u8;
-                let tracker = RotatingHotRing::builder().bits(bits).key_bytes(report::NAME_BYTES as u16);
+                let tracker = RotatingHotRing::builder().bits(bits).key_bytes(report::MAX_NAME_BYTES as u16);
                 let nodes = HotRing::builder().bits(8).key_bytes(0);
                 (Arc::new(tracker.build_counting(now)), Arc::new(nodes.build(now)))
             }
@@ -154,23 +161,23 @@ impl Policy {
     }
 }
 
-/// A worker's copy of the policy.
-struct Follower {
+/// A worker's copy of the policy, which it checks against the shared one without a lock.
+struct PolicyCopy {
     hot: Arc<HotKeys>,
     policy: Arc<Policy>,
     version: u32,
 }
 
-impl Follower {
+impl PolicyCopy {
     fn new(hot: &Arc<HotKeys>) -> Self {
         let version = hot.version.load(Ordering::Acquire);
-        Follower { hot: hot.clone(), policy: hot.policy.load_full(), version }
+        PolicyCopy { hot: hot.clone(), policy: hot.policy.load_full(), version }
     }
 
     #[inline]
     fn refresh(&mut self) {
         if self.hot.version.load(Ordering::Acquire) != self.version {
-            *self = Follower::new(&self.hot);
+            *self = PolicyCopy::new(&self.hot);
         }
     }
 }

@@ -8,9 +8,9 @@ use super::{Access, CacheStats, HotKeys};
 use crate::hotring::{self, Count, RotationStats};
 
 /// The bytes of a key that the report can show.
-const KEY_BYTES: usize = 256;
+const MAX_KEY_BYTES: usize = 256;
 /// The longest name under which the tracker knows a key.
-pub const NAME_BYTES: usize = KEY_BYTES + 20;
+pub const MAX_NAME_BYTES: usize = MAX_KEY_BYTES + 20;
 
 /// The traffic of one key. Clamped and cached commands are among its reads and writes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,8 +47,8 @@ impl Count for Tally {
 /// and its `identity`, which keep it apart from others that start the same.
 pub fn write_name(name: &mut Vec<u8>, db: u32, key: &[u8], identity: u64) {
     name.clear();
-    name.extend_from_slice(&key[..key.len().min(KEY_BYTES)]);
-    if key.len() > KEY_BYTES {
+    name.extend_from_slice(&key[..key.len().min(MAX_KEY_BYTES)]);
+    if key.len() > MAX_KEY_BYTES {
         name.extend_from_slice(&(key.len() as u64).to_le_bytes());
         name.extend_from_slice(&identity.to_le_bytes());
     }
@@ -123,7 +123,7 @@ impl Row {
 
     pub(super) fn new(name: &[u8], count: Tally, long_term: Tally, span: Duration) -> Row {
         let (named, db) = name.split_last_chunk().map_or((name, 0), |(named, db)| (named, u32::from_le_bytes(*db)));
-        let (key, rest) = named.split_at(named.len().min(KEY_BYTES));
+        let (key, rest) = named.split_at(named.len().min(MAX_KEY_BYTES));
         Row {
             key: key.to_vec(),
             key_length: rest.first_chunk().map_or(key.len(), |len| u64::from_le_bytes(*len) as usize),
@@ -153,11 +153,11 @@ fn read_key<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Er
 }
 
 /// A burst is spread over a second at least, or three commands in a row would read as thousands a second.
-const SHORTEST_SPAN: Duration = Duration::from_secs(1);
+const MIN_SPAN: Duration = Duration::from_secs(1);
 
 /// Fine enough to rank keys that are touched less than once a second.
 fn per_hour(count: u64, span: Duration) -> u64 {
-    count.saturating_mul(3_600_000).div_ceil(span.max(SHORTEST_SPAN).as_millis() as u64)
+    count.saturating_mul(3_600_000).div_ceil(span.max(MIN_SPAN).as_millis() as u64)
 }
 
 pub fn per_second(count: u64, span: Duration) -> u64 {
@@ -182,7 +182,7 @@ pub struct Stats {
 }
 
 impl HotKeys {
-    /// The first `n` keys in `order`, among those that the taps have handed over.
+    /// The first `n` keys in `order`, among those that the workers have handed over.
     pub fn report(&self, n: usize, order: Order, now: Instant) -> Vec<Row> {
         let items = self.policy.load().tracker.top_by(n, now, |reading| match order {
             Order::Rate => per_hour(reading.count.hits(), reading.span),

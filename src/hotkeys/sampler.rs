@@ -1,4 +1,4 @@
-//! Which of the keys that a tap does not know get into it.
+//! Which of the keys that a worker's counter does not know get into it.
 //!
 //! Each key that enters is a write to the shared tracker later, which costs several cache misses. So all enter while
 //! they are few, and in a flood a fixed number is drawn at random. A key's chance then grows with its share of the

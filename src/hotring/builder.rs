@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::tracker::HashFn;
 use super::{Cap, Count, Decay, Observer, Tracker, Window};
-
-pub(super) type HashFn = Box<dyn Fn(&[u8]) -> u64 + Send + Sync>;
 
 /// Makes a [`HotRing`](super::HotRing) or a [`RotatingHotRing`](super::RotatingHotRing). By default there are 2^10
 /// buckets, 128 bytes of each key are kept, and the window, decay, cap and rotation are off.
@@ -21,8 +20,20 @@ pub struct Builder<const GENERATIONS: usize> {
     observer: Option<Arc<dyn Observer>>,
 }
 
+impl<const G: usize> Tracker<u64, G> {
+    /// A tracker with the [`Builder`]'s defaults, whose time starts at `now`.
+    pub fn new(now: Instant) -> Self {
+        Self::builder().build(now)
+    }
+
+    /// Starts to describe a tracker.
+    pub fn builder() -> Builder<G> {
+        Builder::new()
+    }
+}
+
 impl<const G: usize> Builder<G> {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         const { assert!(G == 1 || G == 2, "a tracker has one generation or two") };
         Builder {
             bits: 10,

@@ -10,11 +10,12 @@ use arc_swap::ArcSwapOption;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::bucket::Bucket;
-use super::builder::HashFn;
 use super::clock::{Clock, Position, nanos};
 use super::count::sum;
 use super::generation::Identity;
-use super::{Builder, Cap, Count, KeyHasher, Observer, Reading};
+use super::{Cap, Count, KeyHasher, Observer, Reading};
+
+pub(super) type HashFn = Box<dyn Fn(&[u8]) -> u64 + Send + Sync>;
 
 /// A tracker with one generation. Its methods are those of [`Tracker`].
 pub type HotRing<C = u64> = Tracker<C, 1>;
@@ -79,16 +80,6 @@ pub struct Verdict {
 }
 
 impl<const G: usize> Tracker<u64, G> {
-    /// A tracker with the [`Builder`]'s defaults, whose time starts at `now`.
-    pub fn new(now: Instant) -> Self {
-        Self::builder().build(now)
-    }
-
-    /// Starts to describe a tracker.
-    pub fn builder() -> Builder<G> {
-        Builder::new()
-    }
-
     /// Counts one access and returns the key's new count, as [`frequency`](Self::frequency) would.
     #[inline]
     pub fn touch(&self, key: impl AsRef<[u8]>, now: Instant) -> u64 {
