@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
+use super::Info;
 use super::handshake::{self, Handshake, HelloReply};
-use super::{Info, sentinel};
-use crate::net::{Dialer, Endpoint, NodeAddress, Stream};
+use crate::net::{Dialer, Endpoint, Stream};
 use crate::resp::{BadReply, Frame, Reply, ReplyScanner, write};
 
 const READ_SIZE: usize = 64 * 1024;
@@ -49,19 +49,21 @@ pub struct Control {
 }
 
 impl Control {
-    /// Connects to the node; behind Sentinel, to its current primary. `timeout` bounds each wait for progress.
-    pub async fn connect(
+    /// Connects to the server that Sentinel names, unless it is no primary.
+    pub(super) async fn connect_to_primary(
         dialer: &Dialer,
-        address: &NodeAddress,
+        primary: &Endpoint,
         handshake: &Handshake,
         timeout: Duration,
     ) -> Result<Self, ControlError> {
-        match address {
-            NodeAddress::Direct(endpoint) => Self::connect_to(dialer, endpoint, handshake, timeout).await,
-            NodeAddress::Sentinel(watched) => sentinel::connect(dialer, watched, handshake, timeout).await,
+        let control = Self::connect_to(dialer, primary, handshake, timeout).await?;
+        if !control.is_primary() {
+            return Err(ControlError::Refused(format!("Sentinel names {primary}, which is not a primary")));
         }
+        Ok(control)
     }
 
+    /// `timeout` bounds each wait for progress.
     pub async fn connect_to(
         dialer: &Dialer,
         endpoint: &Endpoint,
@@ -103,15 +105,17 @@ impl Control {
         self.hello.is_primary
     }
 
+    pub fn is_cluster(&self) -> bool {
+        self.hello.is_cluster
+    }
+
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;
     }
 
     /// Runs one command. An error reply comes back as [`ControlError::Refused`].
     pub async fn call<A: AsRef<[u8]>>(&mut self, args: impl IntoIterator<Item = A>) -> Result<Reply, ControlError> {
-        self.queue(args);
-        self.flush().await?;
-        let reply = self.read().await?;
+        let reply = self.exchange(args).await?;
         match reply.frame().error() {
             Some(error) => Err(ControlError::Refused(String::from_utf8_lossy(error).into_owned())),
             None => Ok(reply),
@@ -123,11 +127,14 @@ impl Control {
     where
         A: AsRef<[u8]>,
     {
-        match self.call(args).await {
-            Ok(reply) => Ok(Some(reply)),
-            Err(ControlError::Refused(_)) => Ok(None),
-            Err(error) => Err(error),
-        }
+        Ok(Some(self.exchange(args).await?).filter(|reply| reply.frame().error().is_none()))
+    }
+
+    /// Like [`Self::call`], but an error reply is a reply.
+    pub async fn exchange<A: AsRef<[u8]>>(&mut self, args: impl IntoIterator<Item = A>) -> Result<Reply, ControlError> {
+        self.queue(args);
+        self.flush().await?;
+        self.read().await
     }
 
     /// One section of `INFO`, or `None` if the node refuses.

@@ -34,12 +34,12 @@ pub async fn run<O: Owner>(link: Rc<Link<O>>) {
             Ok(connected) => connected,
             Err(cause) => break cause,
         };
-        link.id.set(Some(id));
+        link.id.set(Some(id.client));
         let watcher = tokio::task::spawn_local(close_when_superseded(link.clone(), generation));
-        let (cause, pipeline, local) = {
+        let (cause, pipeline) = {
             let mut driver = Driver::new(&link, stream);
             let cause = poll_fn(|cx| driver.poll(cx)).await;
-            (cause, driver.pipeline, driver.stream.local_addr())
+            (cause, driver.pipeline)
         };
         watcher.abort();
         link.id.set(None);
@@ -49,7 +49,7 @@ pub async fn run<O: Owner>(link: Rc<Link<O>>) {
             link.upstream.suspect();
         }
         if !pipeline.is_empty() && link.purpose != Purpose::Feed {
-            link.upstream.abandon(id, local);
+            link.upstream.abandon(id);
         }
         if link.purpose != Purpose::Shared {
             link.close(&cause);
@@ -79,7 +79,7 @@ async fn connect<O: Owner>(link: &Link<O>) -> Result<Connected, Cause> {
 
 async fn close_when_superseded<O: Owner>(link: Rc<Link<O>>, generation: u64) {
     link.upstream.superseded(generation).await;
-    link.close("the node has a new primary");
+    link.close("its server has been replaced, or is no longer a primary");
 }
 
 fn fail_in_flight<O: Owner>(link: &Link<O>, pipeline: Pipeline<O::Waiter>, cause: &Cause) {

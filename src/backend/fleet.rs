@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
-use super::monitor::monitor;
+use super::monitor::{Observer, monitor};
 use super::{Connector, Facts, Upstream};
 use crate::command::Table;
 use crate::topology::{Node, Topology};
@@ -35,9 +35,11 @@ pub struct Fleet {
     seen: tokio::sync::Mutex<watch::Receiver<()>>,
 }
 
-#[derive(Default)]
+type Running = Vec<(Arc<Upstream>, AbortHandle)>;
+
+#[derive(Clone, Default)]
 struct Monitors {
-    running: Mutex<Vec<(Arc<Upstream>, AbortHandle)>>,
+    running: Arc<Mutex<Running>>,
     news: watch::Sender<()>,
 }
 
@@ -63,6 +65,7 @@ impl Fleet {
     }
 
     pub fn adopt(&self, placement: Arc<Placement>) {
+        placement.upstreams.iter().filter(|node| !node.is_up()).for_each(|node| node.retry());
         self.placement.store(placement);
         self.monitors.news.send_replace(());
     }
@@ -123,13 +126,24 @@ impl Monitors {
             return known.clone();
         }
         let upstream = Arc::new(Upstream::new(&node.name, node.address.clone(), connector.clone()));
-        let news = self.news.clone();
-        let monitor = tokio::spawn(monitor(upstream.clone(), move || news.send_replace(())));
+        let monitor = tokio::spawn(monitor(upstream.clone(), self.clone()));
         running.push((upstream.clone(), monitor.abort_handle()));
         upstream
     }
 
     fn keep(&self, wanted: impl Fn(&Arc<Upstream>) -> bool) {
         self.running.lock().extract_if(.., |(upstream, _)| !wanted(upstream)).for_each(|(_, monitor)| monitor.abort());
+    }
+}
+
+impl Observer for Monitors {
+    fn changed(&self) {
+        self.news.send_replace(());
+    }
+
+    fn twin(&self, node: &str, incarnation: u64) -> Option<String> {
+        let running = self.running.lock();
+        let mut others = running.iter().map(|(other, _)| other).filter(|other| **other.name() != *node);
+        others.find(|other| other.is_up() && other.admitted() == Some(incarnation)).map(|twin| twin.name().to_string())
     }
 }

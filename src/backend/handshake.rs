@@ -18,6 +18,7 @@ pub struct HelloReply {
     /// The connection's `CLIENT ID` on the node.
     pub id: i64,
     pub is_primary: bool,
+    pub is_cluster: bool,
 }
 
 impl Handshake {
@@ -46,6 +47,7 @@ impl HelloReply {
         Self {
             id: hello.field("id").and_then(|id| id.int()).unwrap_or_default(),
             is_primary: hello.field("role").and_then(|role| role.text()) == Some("master"),
+            is_cluster: hello.field("mode").and_then(|mode| mode.text()) == Some("cluster"),
         }
     }
 }

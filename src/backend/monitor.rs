@@ -1,103 +1,189 @@
-//! Health checks. Only a node's monitor calls it up or down; links merely ask it to look.
+//! Health checks. Only a node's monitor calls it up or down, or lets a new process serve; links merely ask it to look.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::{Control, ControlError, Handshake, Upstream, sentinel};
+use super::incarnation::Incarnation;
+use super::{Control, ControlError, Evidence, Handshake, Unfit, Upstream, sentinel};
 use crate::net::NodeAddress;
 
 const PING_EVERY: Duration = Duration::from_secs(1);
 const FACTS_EVERY: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
-const LONGEST_RETRY: Duration = Duration::from_millis(500);
+const MAX_RETRY: Duration = Duration::from_millis(500);
 
-/// Watches the node until the task is dropped. `changed` is called when its status, its facts or its primary change.
-pub async fn monitor(upstream: Arc<Upstream>, changed: impl Fn()) {
+/// The rest of the process, as a monitor sees it.
+pub trait Observer {
+    /// The node's status, its facts or its primary have changed.
+    fn changed(&self);
+    /// The name of a node other than `node` that this process serves.
+    fn twin(&self, node: &str, incarnation: u64) -> Option<String>;
+}
+
+/// Why a node is down.
+#[derive(Debug, thiserror::Error)]
+enum Trouble {
+    #[error(transparent)]
+    Control(#[from] ControlError),
+    #[error("it {0}")]
+    Unfit(#[from] Unfit),
+    #[error("it is busy with a script, so it cannot be checked")]
+    Busy,
+}
+
+/// Watches the node until the task is dropped.
+pub async fn monitor(upstream: Arc<Upstream>, observer: impl Observer) {
+    let monitor = Monitor { upstream: &upstream, observer: &observer };
     match upstream.address() {
-        NodeAddress::Direct(_) => check_health(&upstream, &changed).await,
+        NodeAddress::Direct(_) => monitor.run().await,
         NodeAddress::Sentinel(watched) => {
-            tokio::join!(sentinel::follow(&upstream, watched, &changed), check_health(&upstream, &changed));
+            let changed = || observer.changed();
+            tokio::join!(sentinel::follow(&upstream, watched, &changed), monitor.run());
         }
     }
 }
 
-/// Never returns.
-async fn check_health(upstream: &Upstream, changed: &impl Fn()) {
-    let mut retry = FIRST_RETRY;
-    loop {
-        let handshake = Handshake { name: upstream.connector.name(), ..Handshake::default() };
-        let generation = upstream.generation();
-        let watched = async {
-            let mut control = upstream.connect(&handshake).await?;
-            upstream.recognise(&mut control).await?;
-            let ended = watch(upstream, &mut control, &handshake.name, changed).await;
-            retry = FIRST_RETRY;
-            // A connection that was merely closed proves nothing: the next attempt will tell.
-            ended.or_else(|error| if matches!(error, ControlError::Io(_)) { Ok(()) } else { Err(error) })
-        };
-        let outcome = tokio::select! {
-            biased;
-            () = upstream.superseded(generation) => continue,
-            outcome = watched => outcome,
-        };
-        if let Err(error) = outcome {
-            if upstream.set_down(Some(error.to_string().into())) {
-                tracing::warn!(node = %upstream.name(), address = %upstream.address(), cause = %error, "node is down");
-                changed();
+struct Monitor<'a, O> {
+    upstream: &'a Upstream,
+    observer: &'a O,
+}
+
+impl<O: Observer> Monitor<'_, O> {
+    /// Never returns.
+    async fn run(&self) {
+        let (upstream, mut retry, mut last_unfit) = (self.upstream, FIRST_RETRY, None);
+        loop {
+            let generation = upstream.generation();
+            let outcome = tokio::select! {
+                biased;
+                () = upstream.superseded(generation) => continue,
+                outcome = self.visit(&mut retry) => outcome,
+            };
+            if let Err(trouble) = outcome {
+                let unfit = if let Trouble::Unfit(unfit) = &trouble { Some(unfit.clone()) } else { None };
+                let is_new_reason = unfit.is_some() && unfit != last_unfit;
+                if upstream.set_down(Some(trouble.to_string().into())) || is_new_reason {
+                    tracing::warn!(node = %upstream.name(), address = %upstream.address(), cause = %trouble, "node is down");
+                    self.observer.changed();
+                }
+                if unfit.is_some() {
+                    upstream.dismiss();
+                }
+                (retry, last_unfit) = ((retry * 2).min(MAX_RETRY), unfit);
             }
-            retry = (retry * 2).min(LONGEST_RETRY);
-        }
-        tokio::select! {
-            () = sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
-            () = upstream.superseded(generation) => {}
+            tokio::select! {
+                () = sleep(retry.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
+                () = upstream.superseded(generation) => {}
+                () = upstream.awaited.notified() => {}
+            }
         }
     }
-}
 
-/// Pings over one connection until that fails or the proxy's links get another name.
-async fn watch(
-    upstream: &Upstream,
-    control: &mut Control,
-    name: &str,
-    changed: &impl Fn(),
-) -> Result<(), ControlError> {
-    let mut facts_due = Instant::now();
-    while upstream.connector.name() == name {
-        let mut news = false;
-        if Instant::now() >= facts_due {
-            let known = upstream.facts();
-            let facts = known.clone().unwrap_or_default().reread(control).await?;
-            news = known.as_deref() != Some(&facts);
-            upstream.facts.store(Some(Arc::new(facts)));
-            facts_due = Instant::now() + FACTS_EVERY;
+    /// Connects, which resolves a host name anew, and watches for as long as the connection lasts.
+    async fn visit(&self, retry: &mut Duration) -> Result<(), Trouble> {
+        let upstream = self.upstream;
+        let handshake = Handshake { name: upstream.connector.name(), ..Handshake::default() };
+        let mut control = upstream.connect(&handshake).await?;
+        Unfit::from_hello(&control).map_or(Ok(()), Err)?;
+        let process = Incarnation::ask(&mut control).await?;
+        match (process, upstream.admitted()) {
+            // Clients should hear BUSY from the node itself, and SCRIPT KILL must reach it.
+            (Incarnation::Busy, Some(_)) => {
+                if self.call_up() {
+                    self.observer.changed();
+                }
+                *retry = MAX_RETRY;
+                return Ok(());
+            }
+            (Incarnation::Known(now), Some(admitted)) if now == admitted => upstream.admit(now),
+            (Incarnation::Known(_), Some(_)) => {
+                upstream.dismiss();
+                return Ok(());
+            }
+            _ => self.examine(&mut control, process).await?,
         }
-        // A node that answers LOADING or BUSY is up: its clients should hear that from the node itself.
-        control.ask(["PING"]).await?;
-        if matches!(upstream.address(), NodeAddress::Sentinel(_)) && is_replica(control).await? {
-            upstream.depose();
-            return Err(ControlError::Refused("its primary has become a replica".into()));
+        let ended = self.watch(&mut control, &handshake.name).await;
+        *retry = FIRST_RETRY;
+        if process == Incarnation::Hidden {
+            // Only this connection showed that it was still the same process.
+            upstream.doubt();
         }
-        if upstream.set_down(None) {
-            tracing::info!(node = %upstream.name(), address = %upstream.address(), "node is up");
-            news = true;
+        // A connection that was merely closed proves nothing: the next attempt will tell.
+        ended.or_else(
+            |trouble| if matches!(trouble, Trouble::Control(ControlError::Io(_))) { Ok(()) } else { Err(trouble) },
+        )
+    }
+
+    /// Lets the process serve if it passes the checks.
+    async fn examine(&self, control: &mut Control, process: Incarnation) -> Result<(), Trouble> {
+        let (upstream, node) = (self.upstream, self.upstream.name());
+        let incarnation = match process {
+            Incarnation::Known(incarnation) => incarnation,
+            Incarnation::Hidden => upstream.incarnation().wrapping_add(1),
+            Incarnation::Busy => return Err(Trouble::Busy),
+        };
+        let evidence = Evidence::gather(control).await?;
+        if let Some(expected) = upstream.connector.expectation(node, upstream.address()) {
+            let warnings = evidence.judge(node, &expected)?;
+            if let Some(twin) = self.observer.twin(node, incarnation).filter(|_| process != Incarnation::Hidden) {
+                return Err(Unfit::Twin(twin).into());
+            }
+            warnings.iter().for_each(|warning| tracing::warn!("node {node} {warning}"));
         }
+        if evidence.keys == Some(0) && ![0, incarnation].contains(&upstream.incarnation()) {
+            tracing::warn!("node {node} has come back empty, and is served: any keys that it had are gone");
+        }
+        upstream.admit(incarnation);
+        Ok(())
+    }
+
+    /// Pings over one connection until that fails, a link meets another process, or the links get another name.
+    async fn watch(&self, control: &mut Control, name: &str) -> Result<(), Trouble> {
+        let (upstream, mut facts_due) = (self.upstream, Instant::now());
+        while upstream.connector.name() == name {
+            if upstream.is_doubted() {
+                match (Incarnation::ask(control).await?, upstream.admitted()) {
+                    // One connection never leads to two processes: its user's rights, and so its number, have changed.
+                    (Incarnation::Known(now), Some(admitted)) if now != admitted => upstream.admit(now),
+                    _ => return Ok(()),
+                }
+            }
+            let mut news = false;
+            if Instant::now() >= facts_due {
+                let known = upstream.facts();
+                let facts = known.clone().unwrap_or_default().reread(control).await?;
+                news = known.as_deref() != Some(&facts);
+                upstream.facts.store(Some(Arc::new(facts)));
+                facts_due = Instant::now() + FACTS_EVERY;
+            }
+            // A node that answers LOADING or BUSY is up: its clients should hear that from the node itself.
+            control.ask(["PING"]).await?;
+            let hello = control.ask(["HELLO"]).await?;
+            if hello.is_some_and(|hello| hello.frame().field("role").and_then(|role| role.text()) == Some("replica")) {
+                return Err(Unfit::Replica.into());
+            }
+            if self.call_up() || news {
+                self.observer.changed();
+            }
+            tokio::select! {
+                // A link that was lost may have met a limit that is new.
+                () = upstream.suspected.notified() => facts_due = Instant::now(),
+                () = upstream.awaited.notified() => {}
+                () = sleep(PING_EVERY) => {}
+                unasked = control.listen() => return Ok(unasked.map(drop)?),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether this is news.
+    fn call_up(&self) -> bool {
+        let news = self.upstream.set_down(None);
         if news {
-            changed();
+            tracing::info!(node = %self.upstream.name(), address = %self.upstream.address(), "node is up");
         }
-        tokio::select! {
-            // A link that was lost may have met a limit that is new.
-            () = upstream.suspected.notified() => facts_due = Instant::now(),
-            () = sleep(PING_EVERY) => {}
-            unasked = control.listen() => return unasked.map(drop),
-        }
+        news
     }
-    Ok(())
-}
-
-/// `HELLO` is the one way to ask that no ACL can forbid.
-async fn is_replica(control: &mut Control) -> Result<bool, ControlError> {
-    let hello = control.ask(["HELLO"]).await?;
-    Ok(hello.is_some_and(|hello| hello.frame().field("role").and_then(|role| role.text()) == Some("replica")))
 }

@@ -1,52 +1,44 @@
 //! A node as the whole process sees it: how to reach it, whether it is up, and what it has said of itself.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use arc_swap::{ArcSwap, ArcSwapOption};
-use parking_lot::Mutex;
+use arc_swap::ArcSwapOption;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use super::{Control, ControlError, Facts, Handshake, LinkError, incarnation, sentinel};
-use crate::net::{Dialer, Endpoint, Moment, NodeAddress, Stream};
+use super::abandoned::{Abandoned, KillError, LinkId};
+use super::incarnation::Incarnation;
+use super::{Connector, Control, ControlError, Facts, Handshake, LinkError, Unfit};
+use crate::net::{Endpoint, NodeAddress, Stream};
 use crate::resp::Protocol;
 
-const MAX_ABANDONED: usize = 256;
-
-/// What every connection to a node is made with.
-pub struct Connector {
-    pub dialer: Dialer,
-    pub timeout: Duration,
-    identity: ArcSwap<Identity>,
+/// Why no link could be opened.
+#[derive(Debug, thiserror::Error)]
+enum ConnectError {
+    #[error(transparent)]
+    Control(#[from] ControlError),
+    #[error(transparent)]
+    Kill(#[from] KillError),
+    #[error("it {0}")]
+    Unfit(Unfit),
+    #[error("{0}")]
+    Down(Arc<str>),
+    #[error("the server at its address has not passed the checks yet")]
+    Unchecked,
+    #[error("this proxy has lost its lease, so it opens no new links")]
+    NoLease,
 }
 
-#[derive(Default)]
-struct Identity {
-    name: String,
-    valid_until: Option<Moment>,
-}
-
-impl Connector {
-    pub fn new(dialer: Dialer, timeout: Duration) -> Self {
-        Self { dialer, timeout, identity: ArcSwap::default() }
-    }
-
-    /// Names new connections. After `valid_until`, no new link is used.
-    pub fn set_identity(&self, name: String, valid_until: Option<Moment>) {
-        self.identity.store(Arc::new(Identity { name, valid_until }));
-    }
-
-    pub fn name(&self) -> String {
-        self.identity.load().name.clone()
-    }
-
-    fn vouches_for(&self, name: &str) -> bool {
-        let identity = self.identity.load();
-        identity.name == name && identity.valid_until.is_none_or(Moment::is_ahead)
-    }
+/// How far the process behind the node is trusted.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Trust {
+    #[default]
+    Unchecked,
+    /// It passed the checks.
+    Admitted,
+    /// It passed them, but there may be another now. New links wait until the monitor has looked.
+    Doubted,
 }
 
 #[derive(Clone, Default)]
@@ -57,8 +49,11 @@ struct Status {
     recovered: Option<Instant>,
     /// Behind Sentinel, where the primary is or why nobody knows. `None` until the Sentinels have been asked.
     primary: Option<Result<Endpoint, Arc<str>>>,
-    /// Counts the times that the node's primary has stopped being so.
+    /// Counts the times that a server has stopped being the node.
     generation: u64,
+    trust: Trust,
+    /// Of the last process that was admitted.
+    incarnation: u64,
 }
 
 pub struct Upstream {
@@ -68,14 +63,14 @@ pub struct Upstream {
     status: watch::Sender<Status>,
     pub(super) facts: ArcSwapOption<Facts>,
     pub(super) suspected: Notify,
-    incarnation: AtomicU64,
-    /// Connections given up with requests in flight, by their id and address on the node.
-    abandoned: Mutex<Vec<(i64, SocketAddr)>>,
+    /// Has the monitor look even while it rests between two attempts to connect.
+    pub(super) awaited: Notify,
+    abandoned: Abandoned,
 }
 
 pub(super) struct Connected {
     pub stream: Stream,
-    pub id: i64,
+    pub id: LinkId,
     pub generation: u64,
 }
 
@@ -89,8 +84,8 @@ impl Upstream {
             status: watch::Sender::default(),
             facts: ArcSwapOption::empty(),
             suspected: Notify::new(),
-            incarnation: AtomicU64::new(0),
-            abandoned: Mutex::default(),
+            awaited: Notify::new(),
+            abandoned: Abandoned::default(),
         }
     }
 
@@ -110,14 +105,41 @@ impl Upstream {
     /// Stands for the server process behind the node, and is the same in every proxy. It has changed before any link
     /// to a new process carries a command. Zero until the node has been reached once.
     pub fn incarnation(&self) -> u64 {
-        self.incarnation.load(Ordering::Acquire)
+        self.status.borrow().incarnation
     }
 
-    pub(super) async fn recognise(&self, control: &mut Control) -> Result<(), ControlError> {
-        if let Some(incarnation) = incarnation::identify(control).await? {
-            self.incarnation.store(incarnation, Ordering::Release);
-        }
-        Ok(())
+    /// The incarnation that has passed the checks, unless it has been dismissed since.
+    pub(super) fn admitted(&self) -> Option<u64> {
+        let status = self.status.borrow();
+        (status.trust != Trust::Unchecked).then_some(status.incarnation)
+    }
+
+    pub(super) fn admit(&self, incarnation: u64) {
+        self.status.send_modify(|status| (status.trust, status.incarnation) = (Trust::Admitted, incarnation));
+    }
+
+    pub(super) fn doubt(&self) {
+        self.status.send_if_modified(|status| {
+            let was_admitted = status.trust == Trust::Admitted;
+            if was_admitted {
+                status.trust = Trust::Doubted;
+            }
+            was_admitted
+        });
+        self.awaited.notify_one();
+    }
+
+    pub(super) fn is_doubted(&self) -> bool {
+        self.status.borrow().trust == Trust::Doubted
+    }
+
+    /// Closes every link to the process that was admitted. The next, or the same again, must pass the checks.
+    pub(super) fn dismiss(&self) {
+        self.status.send_if_modified(|status| {
+            let was_admitted = std::mem::take(&mut status.trust) != Trust::Unchecked;
+            status.generation += u64::from(was_admitted);
+            was_admitted
+        });
     }
 
     /// Why the node is down, if it is.
@@ -135,6 +157,11 @@ impl Upstream {
         status.down.is_none() && status.recovered.is_none_or(|since| since.elapsed() >= period)
     }
 
+    /// False while this proxy's lease has lapsed.
+    pub fn may_open_links(&self) -> bool {
+        self.connector.vouches_for(&self.connector.name())
+    }
+
     pub fn not_sent(&self, cause: Arc<str>) -> LinkError {
         LinkError::NotSent { node: self.name.clone(), cause }
     }
@@ -142,6 +169,11 @@ impl Upstream {
     /// Has the monitor look at the node now.
     pub fn suspect(&self) {
         self.suspected.notify_one();
+    }
+
+    /// Has the monitor try a node that is down now, because it may have been mended.
+    pub fn retry(&self) {
+        self.awaited.notify_one();
     }
 
     pub(super) fn timeout(&self) -> Duration {
@@ -175,16 +207,11 @@ impl Upstream {
     pub(super) fn supersede(&self, primary: Endpoint) {
         self.status.send_modify(|status| {
             (status.primary, status.recovered) = (Some(Ok(primary)), Some(Instant::now()));
-            status.generation += 1;
+            (status.trust, status.generation) = (Trust::Unchecked, status.generation + 1);
         });
     }
 
-    /// Closes every link to a primary that has become a replica, though Sentinel names no other yet.
-    pub(super) fn depose(&self) {
-        self.status.send_modify(|status| status.generation += 1);
-    }
-
-    /// Resolves once a connection that was opened in `generation` leads to a former primary.
+    /// Resolves once a connection that was opened in `generation` leads to a server that is no longer the node.
     pub async fn superseded(&self, generation: u64) {
         // The sender lives in `self`, so the wait cannot fail.
         let _ = self.status.subscribe().wait_for(|status| status.generation != generation).await;
@@ -194,12 +221,22 @@ impl Upstream {
         self.status.borrow().generation
     }
 
-    pub(super) fn abandon(&self, id: i64, local: Option<SocketAddr>) {
-        let mut abandoned = self.abandoned.lock();
-        if abandoned.len() == MAX_ABANDONED {
-            abandoned.remove(0);
+    pub(super) fn abandon(&self, link: LinkId) {
+        self.abandoned.add(link);
+    }
+
+    /// Whether the node may still run requests of a link that was given up.
+    pub fn has_abandoned(&self) -> bool {
+        self.abandoned.any()
+    }
+
+    /// Returns once the node can run no request of a link that was given up.
+    pub async fn kill_abandoned(&self) -> Result<(), Arc<str>> {
+        if self.has_abandoned() {
+            self.connect_link(Protocol::Resp2, 0).await?;
         }
-        abandoned.extend(local.map(|local| (id, local)));
+        // A node that is busy with a script takes links, but kills none.
+        if self.has_abandoned() { Err(KillError::Busy.to_string().into()) } else { Ok(()) }
     }
 
     /// Whoever keeps the connection must read [`Self::generation`] first, and drop it once [`Self::superseded`].
@@ -216,51 +253,63 @@ impl Upstream {
             let limit = self.timeout();
             let _ = timeout(limit, status.changed()).await.map_err(|_| ControlError::Timeout(limit))?;
         };
-        sentinel::connect_to_primary(dialer, &primary, handshake, self.timeout()).await
+        Control::connect_to_primary(dialer, &primary, handshake, self.timeout()).await
     }
 
-    /// A connection for clients' commands. It gives up as soon as the node is known to be down.
+    /// A connection for clients' commands: to a process that has passed the checks, and on which the abandoned links
+    /// are dead. It gives up as soon as the node is known to be down.
     pub(super) async fn connect_link(&self, protocol: Protocol, db: u32) -> Result<Connected, Arc<str>> {
         let handshake = Handshake { protocol, db, name: self.connector.name() };
-        let mut status = self.status.subscribe();
-        let (control, generation) = loop {
-            let generation = self.generation();
-            let connect = async {
-                let mut control = self.connect(&handshake).await?;
-                self.recognise(&mut control).await?;
-                self.kill_abandoned(&mut control).await?;
-                Ok::<_, ControlError>(control)
-            };
-            let connected = tokio::select! {
-                biased;
-                Ok(status) = status.wait_for(|status| status.down.is_some() || status.generation != generation) => {
-                    match &status.down {
-                        Some(cause) => return Err(cause.clone()),
-                        None => continue,
-                    }
-                }
-                connected = connect => connected,
-            };
-            break (connected.inspect_err(|_| self.suspect()).map_err(|error| error.to_string())?, generation);
-        };
-        if !self.connector.vouches_for(&handshake.name) {
-            return Err("this proxy has lost its lease, so it opens no new links".into());
-        }
-        Ok(Connected { id: control.id(), stream: control.into_stream(), generation })
+        self.connect_checked(&handshake).await.map_err(|error| error.to_string().into())
     }
 
-    /// A node that was slow may still hold requests that timed out. They must not run after their successors.
-    async fn kill_abandoned(&self, control: &mut Control) -> Result<(), ControlError> {
-        let abandoned = self.abandoned.lock().clone();
-        for (id, local) in &abandoned {
-            // The address keeps this from hitting a stranger who got the same id after a restart.
-            control.queue(["CLIENT", "KILL", "ID", &id.to_string(), "ADDR", &local.to_string()]);
+    async fn connect_checked(&self, handshake: &Handshake) -> Result<Connected, ConnectError> {
+        let (mut status, began) = (self.status.subscribe(), Instant::now());
+        while let Some(left) = self.timeout().checked_sub(began.elapsed()) {
+            let decided = status.wait_for(|status| status.down.is_some() || status.trust == Trust::Admitted);
+            let Status { down, generation, incarnation, .. } = match timeout(left, decided).await {
+                Ok(Ok(status)) => status.clone(),
+                _ => break,
+            };
+            if let Some(cause) = down {
+                return Err(ConnectError::Down(cause));
+            }
+            let connected = tokio::select! {
+                biased;
+                _ = status.wait_for(|status| status.down.is_some() || status.generation != generation) => continue,
+                connected = self.connect_to(incarnation, handshake) => connected.inspect_err(|_| self.suspect())?,
+            };
+            let Some(control) = connected else {
+                self.doubt();
+                continue;
+            };
+            if !self.connector.vouches_for(&handshake.name) {
+                return Err(ConnectError::NoLease);
+            }
+            let (client, stream) = (control.id(), control.into_stream());
+            return Ok(Connected {
+                id: LinkId { client, incarnation, local: stream.local_addr() },
+                stream,
+                generation,
+            });
         }
-        control.flush().await?;
-        for _ in &abandoned {
-            control.read().await?;
+        Err(self.down().map_or(ConnectError::Unchecked, ConnectError::Down))
+    }
+
+    /// `None` if the address leads to another process than `incarnation`.
+    async fn connect_to(&self, incarnation: u64, handshake: &Handshake) -> Result<Option<Control>, ConnectError> {
+        let mut control = self.connect(handshake).await?;
+        if let Some(unfit) = Unfit::from_hello(&control) {
+            return Err(ConnectError::Unfit(unfit));
         }
-        self.abandoned.lock().retain(|entry| !abandoned.contains(entry));
-        Ok(())
+        let process = Incarnation::ask(&mut control).await?;
+        if matches!(process, Incarnation::Known(other) if other != incarnation) {
+            return Ok(None);
+        }
+        match self.abandoned.kill(&mut control, process, self.timeout()).await {
+            // SCRIPT KILL needs a link.
+            Ok(()) | Err(KillError::Busy) => Ok(Some(control)),
+            Err(error) => Err(error.into()),
+        }
     }
 }

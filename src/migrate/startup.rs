@@ -4,18 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::sync::watch;
 
 use super::fencing;
-use super::marker::Marker;
 use super::membership::Seat;
-use super::sweep::{PAGE, Sweep};
-use super::vitals::Vitals;
-use super::wire::{Dial, Fault, Wire, quote};
+use crate::backend::{Control, ControlError, Evidence, Expectation, Handshake, Incarnation, SampledKey, Unfit};
 use crate::net::Dialer;
 use crate::net::Moment;
 use crate::own_keys;
 use crate::ring;
-use crate::topology::{Document, Layout, Node, Peer, Record, State, Store, StoreError, Topology};
+use crate::topology::{Document, Layout, Node, Peer, Record, State, Store, StoreError, Topology, View};
 
 /// A node that hangs must not keep the others from being served for long.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,12 +44,14 @@ pub enum StartupError {
     )]
     LostState { location: String, node: String, epoch: u64, nodes: String },
     #[error(
-        "node {node} holds misplaced keys, which this ring would not find there, such as {key} in database {db}. If \
+        "node {node} holds misplaced keys, which this ring would not find there, such as {key}. If \
          another client sharded them, use its node names and ring settings (for a plain MD5 ring, hash_tag: \"\" and \
-         no groups). If one node has all the data, start with that node alone and PROXY ADD the others. To serve \
-         without those keys, pass --allow-misplaced"
+         no groups). If one node has all the data, start with that node alone and PROXY ADD the others. Or pass \
+         --allow-misplaced to serve without those keys, until PROXY REPAIR has moved them to their owners"
     )]
-    Misplaced { node: String, db: u32, key: String },
+    Misplaced { node: String, key: SampledKey },
+    #[error("node {node} {unfit}")]
+    Unfit { node: String, unfit: Unfit },
 }
 
 /// A member of the fleet that is not following the record yet. Hand it to [`super::Resizer::start`] without delay.
@@ -68,27 +68,48 @@ impl Opened {
         self.topology.clone()
     }
 
+    pub fn views(&self) -> watch::Receiver<Arc<View>> {
+        self.state.subscribe()
+    }
+
     /// The first arguments for [`super::DataPath::set_link_name`].
     pub fn link_name(&self) -> (String, Option<Moment>) {
         (fencing::link_name(self.state.store().identity(), self.seat.lease), self.seat.valid_until)
     }
 }
 
+/// Why a node would not be served.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error("cannot be reached: {0}")]
+    Unreachable(ControlError),
+    #[error(transparent)]
+    Unfit(Unfit),
+}
+
 /// What [`check`] found.
 pub struct Checkup {
     pub topology: Topology,
+    /// Whether the topology is the configured one, because the store has none.
+    pub is_first_start: bool,
     /// For each of the topology's nodes, a few words on it, or what is wrong with it.
-    pub nodes: Vec<Result<String, String>>,
-    /// Worth knowing, but no obstacle to a start.
+    pub nodes: Vec<Result<String, NodeError>>,
+    /// How the configuration differs from the stored topology.
+    pub difference: Option<String>,
+    /// About the nodes, but no obstacle to serving them.
     pub warnings: Vec<String>,
 }
 
-/// Loads the stored topology, or stores the configured one, and joins the fleet. Nodes that are down are not checked.
+/// Loads the stored topology, or stores the configured one, and joins the fleet.
+///
+/// It refuses only what no node could mend by coming back. Each node's monitor then makes the same checks, and keeps
+/// a node that fails them down.
 pub async fn open(startup: Startup) -> Result<Opened, StartupError> {
     let state = loop {
         let stored = State::load(startup.store.clone()).await?;
-        let checkup = examine(&startup, stored.as_ref(), stored.is_none()).await?;
-        checkup.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let checkup = examine(&startup, stored.as_ref()).await?;
+        checkup.difference.iter().for_each(|difference| tracing::warn!("{difference}"));
+        checkup.refusal().map_or(Ok(()), Err)?;
         if let Some(state) = stored {
             break state;
         }
@@ -105,67 +126,82 @@ pub async fn open(startup: Startup) -> Result<Opened, StartupError> {
     Ok(Opened { state, topology, seat, dialer: startup.dialer, timeout: startup.timeout })
 }
 
-/// Makes the checks of a first start, and writes nothing.
+/// Makes the checks of a start, and writes nothing.
 pub async fn check(startup: Startup) -> Result<Checkup, StartupError> {
-    let stored = State::load(startup.store.clone()).await?;
-    // While a change runs, keys lie on two nodes by design.
-    let settled = stored.as_ref().is_none_or(|state| state.view().record.change.is_none());
-    examine(&startup, stored.as_ref(), settled).await
+    examine(&startup, State::load(startup.store.clone()).await?.as_ref()).await
 }
 
-async fn examine(startup: &Startup, stored: Option<&State>, sample: bool) -> Result<Checkup, StartupError> {
-    let configured = |epoch| Topology::new(epoch, startup.nodes.clone(), startup.ring.clone());
-    let mut topology = stored.map_or_else(|| configured(1), |state| state.view().record.topology.build())?;
-    let mut warnings = Vec::new();
-    if let (Some(_), Ok(configured)) = (stored, configured(topology.epoch())) {
-        warnings.extend(difference(topology.layout(), configured.layout(), &*startup.store));
+impl Checkup {
+    /// A topology with the wrong kind of server is not stored, and one with no other kind is not served.
+    fn refusal(&self) -> Option<StartupError> {
+        let wrong = self.topology.nodes().iter().zip(&self.nodes).filter_map(|(node, verdict)| match verdict {
+            Err(NodeError::Unfit(unfit @ (Unfit::Cluster | Unfit::Twin(_)))) => {
+                Some(StartupError::Unfit { node: node.name.clone(), unfit: unfit.clone() })
+            }
+            _ => None,
+        });
+        let wrong: Vec<_> = wrong.collect();
+        let refuses = self.is_first_start || wrong.len() == self.nodes.len();
+        wrong.into_iter().next().filter(|_| refuses)
     }
+}
 
-    let timeout = startup.timeout.min(PROBE_TIMEOUT);
-    let dial = Dial { dialer: startup.dialer.clone(), timeout, link_name: "ringway-check".into(), lease: None };
-    let probes = join_all(topology.nodes().iter().map(|node| Probe::take(&dial, &topology, node, sample))).await;
-    let found = || topology.nodes().iter().zip(&probes).filter_map(|(node, probe)| Some((node, probe.as_ref().ok()?)));
-
-    let newest = found().filter_map(|(node, probe)| Some((node, probe.marker.as_ref()?))).max_by_key(|it| it.1.epoch);
-    let mut epoch = topology.epoch();
-    if let Some((node, marker)) = newest {
-        // Another proxy may have committed a change since the record was read.
-        let known = match stored {
-            Some(state) => state.refresh().await?.record.topology.clone(),
-            None => Layout { epoch: marker.epoch, ..topology.layout().clone() },
-        };
-        if marker.epoch > known.epoch || (marker.epoch == known.epoch && marker.digest != known.digest) {
-            let nodes = Vec::from_iter(marker.weights.iter().map(|(name, weight)| format!("{name} (weight {weight})")));
-            let (location, node) = (startup.store.to_string(), node.name.clone());
-            return Err(StartupError::LostState { location, node, epoch: marker.epoch, nodes: nodes.join(", ") });
+async fn examine(startup: &Startup, stored: Option<&State>) -> Result<Checkup, StartupError> {
+    let configured = Topology::new(1, startup.nodes.clone(), startup.ring.clone()).map(|it| it.layout().clone());
+    let (mut record, difference) = match stored.map(|state| Record::clone(&state.view().record)) {
+        Some(record) => {
+            let difference = configured.ok().and_then(|it| difference(&record.topology, &it, &*startup.store));
+            (record, difference)
         }
-        epoch = known.epoch;
-    }
-    if let Some((node, (db, key))) = found().find_map(|(node, probe)| Some((node, probe.misplaced.as_ref()?))) {
-        let (node, db, key) = (node.name.clone(), *db, quote(key));
-        if !startup.allow_misplaced {
-            return Err(StartupError::Misplaced { node, db, key });
-        }
-        warnings
-            .push(format!("node {node} holds misplaced keys, which are not served, such as {key} in database {db}"));
-    }
-
-    let verdict = |(node, probe): (&Node, &Result<Probe, Fault>)| {
-        let Probe { vitals, .. } = probe.as_ref().map_err(Fault::to_string)?;
-        let (name, run_id) = (&node.name, &vitals.history.run_id);
-        let twin = found().find(|(other, it)| other.name != *name && it.vitals.history.run_id == *run_id);
-        match twin {
-            Some((twin, _)) if !run_id.is_empty() => Err(format!("node {name} is the same server as {}", twin.name)),
-            _ if vitals.is_cluster => Err(format!("node {name} is in cluster mode; a node is a standalone server")),
-            _ if !vitals.is_primary => Err(format!("node {name} is a replica; a node must be a primary")),
-            _ => Ok(format!("{}, {} keys", vitals.version, vitals.databases.values().sum::<u64>())),
+        None => (Record::new(configured?), None),
+    };
+    let probes = loop {
+        let probes = join_all(record.topology.nodes.iter().map(|node| Probe::take(startup, node))).await;
+        // Another proxy may have begun or committed a change since the record was read.
+        let Some(state) = stored else { break probes };
+        let earlier = std::mem::replace(&mut record, Record::clone(&state.refresh().await?.record));
+        if earlier.topology == record.topology {
+            break probes;
         }
     };
-    let nodes = topology.nodes().iter().zip(&probes).map(verdict).collect();
-    if stored.is_none() && epoch != topology.epoch() {
-        topology = configured(epoch)?;
+    let nodes = record.topology.nodes.clone();
+    let found = || nodes.iter().zip(&probes).filter_map(|(node, probe)| Some((&node.name, probe.as_ref().ok()?)));
+
+    let rings = found().filter_map(|(node, probe)| Some((node, probe.evidence.last_ring.as_ref()?)));
+    if let Some((node, last)) = rings.max_by_key(|(_, last)| last.epoch) {
+        if stored.is_none() {
+            record.topology.epoch = last.epoch;
+        }
+        if last.contradicts(&record.topology) {
+            let nodes = Vec::from_iter(last.weights.iter().map(|(name, weight)| format!("{name} (weight {weight})")));
+            let (location, node) = (startup.store.to_string(), node.clone());
+            return Err(StartupError::LostState { location, node, epoch: last.epoch, nodes: nodes.join(", ") });
+        }
     }
-    Ok(Checkup { topology, nodes, warnings })
+    let expected = Expectation::new(&record, startup.allow_misplaced)?;
+    // Nothing shows yet that this is the ring that placed the keys, so a single stray counts against it.
+    if stored.is_none()
+        && !startup.allow_misplaced
+        && let Some((node, strays)) = found().find_map(|(node, it)| Some((node, it.evidence.strays(node, &expected)?)))
+    {
+        return Err(StartupError::Misplaced { node: node.clone(), key: strays.example });
+    }
+
+    let processes = Vec::from_iter(found().map(|(node, probe)| (node.clone(), probe.process)));
+    let mut warnings = Vec::new();
+    let verdict = |(Node { name, .. }, probe): (&Node, Result<Probe, ControlError>)| {
+        let Probe { evidence, process, version } = probe.map_err(NodeError::Unreachable)?;
+        let remarks = evidence.judge(name, &expected).map_err(NodeError::Unfit)?;
+        let mut earlier = processes.iter().take_while(|(other, _)| other != name);
+        if let Some((twin, _)) = earlier.find(|(_, it)| *it == process && matches!(it, Incarnation::Known(_))) {
+            return Err(NodeError::Unfit(Unfit::Twin(twin.clone())));
+        }
+        warnings.extend(remarks.iter().map(|warning| format!("node {name} {warning}")));
+        Ok(evidence.keys.map_or(version.clone(), |keys| format!("{version}, {keys} keys")))
+    };
+    let verdicts = record.topology.nodes.iter().zip(probes).map(verdict).collect();
+    let topology = record.topology.build()?;
+    Ok(Checkup { topology, is_first_start: stored.is_none(), nodes: verdicts, difference, warnings })
 }
 
 fn difference(stored: &Layout, configured: &Layout, store: &dyn Store) -> Option<String> {
@@ -183,35 +219,21 @@ fn difference(stored: &Layout, configured: &Layout, store: &dyn Store) -> Option
 }
 
 struct Probe {
-    vitals: Vitals,
-    marker: Option<Marker>,
-    misplaced: Option<(u32, Vec<u8>)>,
+    evidence: Evidence,
+    process: Incarnation,
+    /// Such as `redis 7.0.15`.
+    version: String,
 }
 
 impl Probe {
-    async fn take(dial: &Dial, topology: &Topology, node: &Node, sample: bool) -> Result<Self, Fault> {
-        let mut wire = dial.open(node).await?;
-        let vitals = Vitals::read(&mut wire).await?;
-        // A node may forbid these and still serve clients well. It is a change that needs them, and checks for them.
-        let marker = unless_forbidden(Marker::read(&mut wire).await)?;
-        let sample = sample && topology.nodes().len() > 1;
-        let misplaced = if sample { unless_forbidden(misplaced(&mut wire, topology, &vitals).await)? } else { None };
-        Ok(Self { vitals, marker, misplaced })
+    async fn take(startup: &Startup, node: &Node) -> Result<Self, ControlError> {
+        let handshake = Handshake { name: "ringway-check".into(), ..Handshake::default() };
+        let timeout = startup.timeout.min(PROBE_TIMEOUT);
+        let mut control = Control::connect(&startup.dialer, &node.address, &handshake, timeout).await?;
+        let hello = control.call(["HELLO"]).await?;
+        let field = |name| hello.frame().field(name).and_then(|value| value.text()).unwrap_or_default();
+        let version = format!("{} {}", field("server"), field("version"));
+        let process = Incarnation::ask(&mut control).await?;
+        Ok(Self { evidence: Evidence::gather(&mut control).await?, process, version })
     }
-}
-
-fn unless_forbidden<T>(found: Result<Option<T>, Fault>) -> Result<Option<T>, Fault> {
-    if let Err(Fault::Fatal(_)) = found { Ok(None) } else { found }
-}
-
-/// A wrong ring misplaces a good part of the keys, so a page of each database is sample enough.
-async fn misplaced(wire: &mut Wire, topology: &Topology, vitals: &Vitals) -> Result<Option<(u32, Vec<u8>)>, Fault> {
-    for &db in vitals.databases.keys() {
-        let keys = Sweep::over([db].into_iter()).next(wire, PAGE).await?.into_iter().flat_map(|page| page.keys);
-        let mut foreign = keys.filter(|key| !own_keys::contains(key) && topology.owner(db, key).name != wire.name());
-        if let Some(key) = foreign.next() {
-            return Ok(Some((db, key)));
-        }
-    }
-    Ok(None)
 }

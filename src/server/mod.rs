@@ -6,6 +6,7 @@ mod files;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,7 +18,7 @@ use crate::config::{Config, StateLocation};
 use crate::migrate::{self, Resizer, Startup};
 use crate::net::{Dialer, ListenAddress, Listener, ServerTls};
 use crate::proxy::Proxy;
-use crate::topology::{Access, EtcdSettings, EtcdStore, FileStore, Store, StoreError};
+use crate::topology::{Access, EtcdSettings, EtcdStore, FileStore, Node, Store, StoreError};
 use crate::web;
 
 /// Reads the configuration again, for `PROXY RELOAD` and [`Server::reload`].
@@ -78,7 +79,10 @@ impl Server {
         let addresses: Vec<_> = listeners.iter().map(|listener| listener.address().clone()).collect();
         let http_address = http.as_ref().map(|listener| listener.local_addr()).transpose().map_err(failed)?;
 
-        let (connector, (name, valid_until)) = (Connector::new(dialer.clone(), config.timeout), opened.link_name());
+        let allow_misplaced = Arc::new(AtomicBool::new(config.allow_misplaced));
+        let connector =
+            Connector::new(dialer.clone(), config.timeout).checking(opened.views(), allow_misplaced.clone());
+        let (name, valid_until) = opened.link_name();
         connector.set_identity(name, valid_until);
         let proxy = Proxy::start(config.clone(), opened.topology(), connector).await;
         let proxy = proxy.map_err(|error| failed(format!("cannot start the workers: {error}")))?;
@@ -88,6 +92,12 @@ impl Server {
         let admin =
             Admin::start(proxy.clone(), resizer, Reload::new(config, reloader, dialer, tls.clone()), &mut services)
                 .await;
+        let mut reloaded = admin.follow_config();
+        services.spawn(async move {
+            while reloaded.changed().await.is_ok() {
+                allow_misplaced.store(reloaded.borrow().allow_misplaced, Ordering::Relaxed);
+            }
+        });
         if let Some(listener) = http {
             services.spawn(web::serve(listener, admin.clone()));
         }
@@ -141,10 +151,19 @@ impl Drop for Server {
 pub async fn check(config: &Config) -> Result<Vec<String>, StartError> {
     config.tls.as_ref().map(ServerTls::load).transpose().map_err(failed)?;
     let checkup = migrate::check(startup(config, Access::Inspect).await?).await.map_err(failed)?;
-    let nodes = checkup.topology.nodes().iter().zip(&checkup.nodes);
-    let lines =
-        nodes.map(|(node, Ok(finding) | Err(finding))| format!("node {} at {}: {finding}", node.name, node.address));
-    let lines: Vec<_> = lines.chain(checkup.warnings.iter().map(|warning| format!("warning: {warning}"))).collect();
+    let describe = |(node, verdict): (&Node, &Result<_, _>)| match verdict {
+        Ok(finding) => format!("node {} at {}: {finding}", node.name, node.address),
+        Err(error) => format!("node {0} at {1}: node {0} {error}", node.name, node.address),
+    };
+    let mut lines: Vec<_> = checkup.topology.nodes().iter().zip(&checkup.nodes).map(describe).collect();
+    lines.extend(checkup.difference.iter().chain(&checkup.warnings).map(|warning| format!("warning: {warning}")));
+    if checkup.is_first_start {
+        lines.push(format!(
+            "there is no state in {}, so this was checked as a first start. If a proxy keeps its state elsewhere, as \
+             one with another working directory does, pass --state",
+            config.state
+        ));
+    }
     match checkup.nodes.iter().filter(|node| node.is_err()).count() {
         0 => Ok(lines),
         unfit => Err(failed(format!("{unfit} of {} nodes cannot be used\n{}", checkup.nodes.len(), lines.join("\n")))),

@@ -12,34 +12,28 @@ use tokio::time::{Instant, timeout_at};
 pub(super) use self::follow::follow;
 use self::opinion::Opinion;
 use super::{Control, ControlError, Handshake};
-use crate::net::{Dialer, Endpoint, SentinelAddress};
+use crate::net::{Dialer, NodeAddress, SentinelAddress};
 
 /// How long the other Sentinels are waited for once one has answered. A cut-over asks while clients are held, so a
 /// Sentinel that hangs must cost less than a hold's budget.
 const STRAGGLERS: Duration = Duration::from_millis(100);
 
-/// Asks every Sentinel for the primary, and connects to it.
-pub(super) async fn connect(
-    dialer: &Dialer,
-    watched: &SentinelAddress,
-    handshake: &Handshake,
-    timeout: Duration,
-) -> Result<Control, ControlError> {
-    let Opinion { primary, .. } = survey(dialer, watched, timeout).await.map_err(ControlError::Refused)?;
-    connect_to_primary(dialer, &primary, handshake, timeout).await
-}
-
-pub(super) async fn connect_to_primary(
-    dialer: &Dialer,
-    primary: &Endpoint,
-    handshake: &Handshake,
-    timeout: Duration,
-) -> Result<Control, ControlError> {
-    let control = Control::connect_to(dialer, primary, handshake, timeout).await?;
-    if !control.is_primary() {
-        return Err(ControlError::Refused(format!("Sentinel names {primary}, which is not a primary")));
+impl Control {
+    /// Connects to a node that has no monitor to say where it is. Behind Sentinel, it asks every one for the primary.
+    pub async fn connect(
+        dialer: &Dialer,
+        address: &NodeAddress,
+        handshake: &Handshake,
+        timeout: Duration,
+    ) -> Result<Self, ControlError> {
+        match address {
+            NodeAddress::Direct(endpoint) => Self::connect_to(dialer, endpoint, handshake, timeout).await,
+            NodeAddress::Sentinel(watched) => {
+                let Opinion { primary, .. } = survey(dialer, watched, timeout).await.map_err(ControlError::Refused)?;
+                Self::connect_to_primary(dialer, &primary, handshake, timeout).await
+            }
+        }
     }
-    Ok(control)
 }
 
 /// The best opinion that the Sentinels have now, or why there is none.

@@ -100,10 +100,9 @@ fn a_client_stays_in_its_database_across_a_reconnect_with_a_password() {
 #[test]
 fn a_read_only_node_fails_a_split_write_with_its_own_text() {
     let fleet = Fleet::start(3);
-    let primary = Redis::start();
-    fleet.nodes[1].client().ok(format!("REPLICAOF 127.0.0.1 {}", primary.port()));
+    fleet.nodes[1].client().ok("CONFIG SET min-replicas-to-write 1");
     let error = fleet.client().fails("DEL in0 in1 in2", "");
-    assert!(error.contains("READONLY You can't write against a read only replica"), "{error}");
+    assert!(error.contains("NOREPLICAS Not enough good replicas to write"), "{error}");
 }
 
 /// Checks that `client`'s commands go on using the same connection to `node` while `trouble` runs.

@@ -1,0 +1,63 @@
+//! A write that timed out never lands after a later one. The relay stands for address translation, too.
+
+use super::rights::restricted;
+use crate::support::relay::Action;
+use crate::support::{Client, Proxy, Redis, Relay, eventually};
+
+/// Has a write time out inside the relay, and returns its client and the id that the node knows its link by.
+fn time_out(proxy: &Proxy, relay: &Relay, node: &Redis) -> (Client, i64) {
+    let mut client = proxy.client();
+    eventually("the node is served", || client.call("HSTRLEN marker field") == 0);
+    let list = node.client().call("CLIENT LIST").text();
+    let link = list.lines().find(|line| line.contains("cmd=hstrlen")).expect(&list);
+    relay.on_request("belated", Action::Stall);
+    client.fails("SET key belated", "UNCERTAIN");
+    (client, link.split(['=', ' ']).nth(1).unwrap().parse().unwrap())
+}
+
+fn is_connected(node: &Redis, id: i64) -> bool {
+    !node.client().call(format!("CLIENT LIST ID {id}")).bytes().is_empty()
+}
+
+#[test]
+fn a_link_that_timed_out_is_killed_behind_address_translation() {
+    let node = Redis::start();
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("timeout: 500ms").start();
+    let (mut client, link) = time_out(&proxy, &relay, &node);
+    eventually("the later write is done", || client.call("SET key later") == "OK");
+    assert!(!is_connected(&node, link));
+    relay.resume();
+    assert_eq!(client.call("GET key"), "later");
+}
+
+#[test]
+fn a_stranger_who_has_that_links_id_after_a_restart_is_spared() {
+    let mut node = Redis::start();
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("timeout: 500ms").start();
+    // Puts the link's id past those that a restart uses up.
+    (0..30).for_each(|_| assert_eq!(node.client().call("PING"), "PONG"));
+    let (mut client, link) = time_out(&proxy, &relay, &node);
+    relay.refuse();
+    node.restart();
+    let mut strangers = std::iter::repeat_with(|| node.client()).map(|mut it| (it.call("CLIENT ID").int(), it));
+    let (id, mut stranger) = strangers.find(|(id, _)| *id >= link).unwrap();
+    assert_eq!(id, link);
+    relay.admit();
+    eventually("the node is served", || client.call("SET key later") == "OK");
+    assert_eq!(stranger.call("PING"), "PONG");
+}
+
+#[test]
+fn without_the_right_to_kill_it_nothing_is_sent_until_that_link_has_ended() {
+    let (node, _) = restricted("-@dangerous", &[]);
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([format!("redis://proxy:secret@{}", relay.address())]).yaml("timeout: 500ms").start();
+    let (mut client, link) = time_out(&proxy, &relay, &node);
+    assert!(client.fails("SET key later", "NODEDOWN").contains("+client|kill"));
+    relay.resume();
+    eventually("the later write is done", || client.call("SET key later") == "OK");
+    assert!(!is_connected(&node, link));
+    assert_eq!(client.call("GET key"), "later");
+}
