@@ -13,7 +13,7 @@ local time = call('TIME')
 local now = time[1] * 1e6 + time[2]
 local horizon = now - window * 1e3
 
--- After its first write a script may pass maxmemory, so for a new log that write has to be the ZADD.
+-- After its first write a script may pass maxmemory, so for a new log that write has to be a ZADD.
 if count > 0 then
   if mode == 'peek' then
     count = count - call('ZCOUNT', key, '-inf', horizon / 1e6)
@@ -24,6 +24,14 @@ end
 
 local allowed = count + cost <= max
 if mode == 'penalize' or (allowed and mode == 'hit') then
+  -- A script is not rolled back, so each command that the node's user may lack is tried before the hit is recorded.
+  if count == 0 then
+    call('ZADD', key, 'XX', '0', '')
+  elseif not allowed then
+    call('ZRANGE', key, '1', '0')
+    call('ZREMRANGEBYRANK', key, '1', '0')
+  end
+  call('PEXPIRE', key, ARGV[2])
   call('ZADD', key, now / 1e6, ARGV[5])
   -- Batches keep within what unpack can put on Lua's stack.
   for first = 2, cost, 1000 do
