@@ -23,7 +23,7 @@ pub struct Spec {
 
 /// A set of facts about a command.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Flags(pub(super) u8);
+pub struct Flags(pub(super) u16);
 
 impl Flags {
     /// Reads data and changes none.
@@ -42,6 +42,8 @@ impl Flags {
     pub const CACHEABLE: Self = Self(1 << 6);
     /// Reaches or reveals keys that the request does not name, so it cannot be checked against a user's globs.
     pub const DENY_CONFINED: Self = Self(1 << 7);
+    /// Can wake a blocked client or a subscriber.
+    pub const WAKES: Self = Self(1 << 8);
 
     /// Whether `flag` is set.
     pub const fn has(self, flag: Self) -> bool {

@@ -36,28 +36,28 @@ pub const HASHES: &[Spec] = &[
 
 #[rustfmt::skip]
 pub const LISTS: &[Spec] = &[
-    row("blmove", 6, W, TWO, Block(Block::Blmove)),
+    row("blmove", 6, W | WAKES, TWO, Block(Block::Blmove)),
     row("blmpop", -5, W, COUNTED_SECOND, Block(Block::Blmpop)),
     row("blpop", -3, W, ALL_BUT_LAST, Block(Block::Blpop)),
     row("brpop", -3, W, ALL_BUT_LAST, Block(Block::Brpop)),
-    row("brpoplpush", 4, W, TWO, Block(Block::Brpoplpush)),
+    row("brpoplpush", 4, W | WAKES, TWO, Block(Block::Brpoplpush)),
     row("lindex", 3, R | CACHE, ONE, Keyed),
-    row("linsert", 5, W, ONE, Keyed),
+    row("linsert", 5, W | WAKES, ONE, Keyed),
     row("llen", 2, R | CACHE, ONE, Keyed),
-    row("lmove", 5, W, TWO, Move(Move::Lmove)),
+    row("lmove", 5, W | WAKES, TWO, Move(Move::Lmove)),
     row("lmpop", -4, W, COUNTED, Pop),
     row("lpop", -2, W, ONE, Keyed),
     row("lpos", -3, R | CACHE, ONE, Keyed),
-    row("lpush", -3, W, ONE, Keyed),
-    row("lpushx", -3, W, ONE, Keyed),
+    row("lpush", -3, W | WAKES, ONE, Keyed),
+    row("lpushx", -3, W | WAKES, ONE, Keyed),
     row("lrange", 4, R | CACHE, ONE, Keyed),
     row("lrem", 4, W, ONE, Keyed),
     row("lset", 4, W, ONE, Keyed),
     row("ltrim", 4, W, ONE, Keyed),
     row("rpop", -2, W, ONE, Keyed),
-    row("rpoplpush", 3, W, TWO, Move(Move::Rpoplpush)),
-    row("rpush", -3, W, ONE, Keyed),
-    row("rpushx", -3, W, ONE, Keyed),
+    row("rpoplpush", 3, W | WAKES, TWO, Move(Move::Rpoplpush)),
+    row("rpush", -3, W | WAKES, ONE, Keyed),
+    row("rpushx", -3, W | WAKES, ONE, Keyed),
 ];
 
 #[rustfmt::skip]

@@ -4,7 +4,7 @@ use super::*;
 
 #[rustfmt::skip]
 pub const KEYSPACE: &[Spec] = &[
-    row("copy", -3, W, COPY, Copy),
+    row("copy", -3, W | WAKES, COPY, Copy),
     row("dbsize", 1, R, NONE, Keyspace(Keyspace::Dbsize)),
     row("del", -2, W, ALL, Split(Split::Sum)),
     row("dump", 2, R, ONE, Keyed),
@@ -16,7 +16,7 @@ pub const KEYSPACE: &[Spec] = &[
     row("flushdb", -1, W | UNCHECKED, NONE, Keyspace(Keyspace::Flush)),
     row("keys", 2, R | UNCHECKED, NONE, Keyspace(Keyspace::Keys)),
     refused("migrate", -6, MOVES_KEYS),
-    row("move", 3, W, ONE, MoveDb),
+    row("move", 3, W | WAKES, ONE, MoveDb),
     container("object"),
     row("object|encoding", 3, R, SECOND, Keyed),
     row("object|freq", 3, R, SECOND, Keyed),
@@ -29,12 +29,12 @@ pub const KEYSPACE: &[Spec] = &[
     row("pexpiretime", 2, R, ONE, Keyed),
     row("pttl", 2, R, ONE, Keyed),
     row("randomkey", 1, R | UNCHECKED, NONE, Keyspace(Keyspace::Randomkey)),
-    row("rename", 3, W, TWO, Move(Move::Rename)),
-    row("renamenx", 3, W, TWO, Move(Move::Renamenx)),
-    row("restore", -4, W, ONE, Keyed),
+    row("rename", 3, W | WAKES, TWO, Move(Move::Rename)),
+    row("renamenx", 3, W | WAKES, TWO, Move(Move::Renamenx)),
+    row("restore", -4, W | WAKES, ONE, Keyed),
     row("restore-asking", -4, W, ONE, Keyed),
     row("scan", -2, R | UNCHECKED, NONE, Keyspace(Keyspace::Scan)),
-    row("sort", -2, W | UNCHECKED, SORT, Sort),
+    row("sort", -2, W | UNCHECKED | WAKES, SORT, Sort),
     row("sort_ro", -2, R | UNCHECKED, ONE, Sort),
     row("swapdb", 3, W | UNCHECKED, NONE, Keyspace(Keyspace::Swapdb)),
     row("touch", -2, R, ALL, Split(Split::Sum)),
@@ -54,11 +54,11 @@ pub const TRANSACTIONS: &[Spec] = &[
 
 #[rustfmt::skip]
 pub const SCRIPTING: &[Spec] = &[
-    row("eval", -3, W | UNCHECKED, COUNTED_SECOND, Eval),
+    row("eval", -3, W | UNCHECKED | WAKES, COUNTED_SECOND, Eval),
     row("eval_ro", -3, R | UNCHECKED, COUNTED_SECOND, Eval),
-    row("evalsha", -3, W | UNCHECKED, COUNTED_SECOND, Evalsha),
+    row("evalsha", -3, W | UNCHECKED | WAKES, COUNTED_SECOND, Evalsha),
     row("evalsha_ro", -3, R | UNCHECKED, COUNTED_SECOND, Evalsha),
-    row("fcall", -3, W | UNCHECKED, COUNTED_SECOND, Fcall),
+    row("fcall", -3, W | UNCHECKED | WAKES, COUNTED_SECOND, Fcall),
     row("fcall_ro", -3, R | UNCHECKED, COUNTED_SECOND, Fcall),
     container("function"),
     row("function|delete", 3, W | UNCHECKED, NONE, Script(Script::FunctionChange)),

@@ -67,14 +67,15 @@ const SHARED_LINK: &str = "it would change a link that other clients share";
 const STOPS_NODE: &str = "it would stop a node; to stop the proxy, send it SIGTERM";
 const USERS: &str = "users are set in the proxy's configuration file; edit that and run PROXY RELOAD";
 
-const R: u8 = Flags::READ.0;
-const W: u8 = Flags::WRITE.0;
-const ADMIN: u8 = Flags::ADMIN.0;
-const NO_AUTH: u8 = Flags::NO_AUTH.0;
-const NO_MULTI: u8 = Flags::NO_MULTI.0;
-const SUBSCRIBED: u8 = Flags::PUBSUB_OK.0;
-const CACHE: u8 = Flags::CACHEABLE.0;
-const UNCHECKED: u8 = Flags::DENY_CONFINED.0;
+const R: u16 = Flags::READ.0;
+const W: u16 = Flags::WRITE.0;
+const ADMIN: u16 = Flags::ADMIN.0;
+const NO_AUTH: u16 = Flags::NO_AUTH.0;
+const NO_MULTI: u16 = Flags::NO_MULTI.0;
+const SUBSCRIBED: u16 = Flags::PUBSUB_OK.0;
+const CACHE: u16 = Flags::CACHEABLE.0;
+const UNCHECKED: u16 = Flags::DENY_CONFINED.0;
+const WAKES: u16 = Flags::WAKES.0;
 
 const NONE: &[KeySpec] = &[];
 const ONE: &[KeySpec] = &[target(Place::At(1))];
@@ -97,7 +98,7 @@ const GEORADIUSBYMEMBER: &[KeySpec] = &[source(Place::At(1)), target(Place::GeoS
 const STRALGO: &[KeySpec] = &[source(Place::Stralgo)];
 const AFTER_STREAMS: &[KeySpec] = &[target(Place::Streams)];
 
-const fn row(name: &'static str, arity: i32, flags: u8, keys: &'static [KeySpec], serve: Serve) -> Spec {
+const fn row(name: &'static str, arity: i32, flags: u16, keys: &'static [KeySpec], serve: Serve) -> Spec {
     Spec::new(name, arity, Flags(flags), keys, serve)
 }
 

@@ -101,6 +101,6 @@ const fn write(name: &'static str) -> Spec {
     row(name, -2, W, ONE, Keyed)
 }
 
-const fn node_wide(name: &'static str, access: u8) -> Spec {
+const fn node_wide(name: &'static str, access: u16) -> Spec {
     row(name, -1, access | UNCHECKED, NONE, NodeWide)
 }

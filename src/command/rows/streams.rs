@@ -6,7 +6,7 @@ use super::*;
 pub const STREAMS: &[Spec] = &[
     row("xack", -4, W, ONE, Keyed),
     row("xackdel", -6, W, ONE, Keyed),
-    row("xadd", -5, W, ONE, Keyed),
+    row("xadd", -5, W | WAKES, ONE, Keyed),
     row("xautoclaim", -6, W, ONE, Keyed),
     row("xcfgset", -2, W, ONE, Keyed),
     row("xclaim", -6, W, ONE, Keyed),
@@ -39,7 +39,7 @@ pub const STREAMS: &[Spec] = &[
 #[rustfmt::skip]
 pub const PUBSUB: &[Spec] = &[
     row("psubscribe", -2, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Psubscribe)),
-    row("publish", 3, 0, NONE, PubSub(PubSub::Publish)),
+    row("publish", 3, WAKES, NONE, PubSub(PubSub::Publish)),
     container("pubsub"),
     row("pubsub|channels", -2, 0, NONE, PubSub(PubSub::Channels)),
     row("pubsub|help", 2, 0, NONE, AnyNode),
@@ -48,7 +48,7 @@ pub const PUBSUB: &[Spec] = &[
     row("pubsub|shardchannels", -2, 0, NONE, PubSub(PubSub::Shardchannels)),
     row("pubsub|shardnumsub", -2, 0, NONE, PubSub(PubSub::Shardnumsub)),
     row("punsubscribe", -1, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Punsubscribe)),
-    row("spublish", 3, 0, NONE, PubSub(PubSub::Spublish)),
+    row("spublish", 3, WAKES, NONE, PubSub(PubSub::Spublish)),
     row("ssubscribe", -2, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Ssubscribe)),
     row("subscribe", -2, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Subscribe)),
     row("sunsubscribe", -1, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Sunsubscribe)),
