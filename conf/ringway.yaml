@@ -20,8 +20,8 @@ nodes:
   # - {name: e, sentinel: {master: shard-e, addresses: ["10.0.0.5:26379", "10.0.0.6:26379"]}}
 
 ring:
-  hash: md5                 # md5, xxh3, or ketama to place keys as twemproxy does
-  # key_hash: fnv1a_64      # for ketama: fnv1a_64 or md5
+  hash: md5                 # md5, xxh3, or ketama or modula to place keys as twemproxy does
+  # key_hash: fnv1a_64      # for ketama and modula: twemproxy's `hash`
   vnodes: 150               # points for each unit of weight
   hash_tag: "{}"            # cart:{42} and user:{42} live together; "" for no tags
   groups:                   # keys that match a group's globs live together

@@ -18,7 +18,6 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const MAX_COUNT: usize = i32::MAX as usize;
 /// Redis numbers its databases with a C `int`.
 pub const MAX_DATABASE: u32 = i32::MAX as u32;
-pub const KEY_HASHES: &[(&str, KeyHash)] = &[("fnv1a_64", KeyHash::Fnv1a64), ("md5", KeyHash::Md5)];
 
 pub fn read(yaml: &str, environment: Environment<'_>) -> Result<Config> {
     let document = document::parse(yaml)?;
@@ -75,8 +74,8 @@ pub const ETCD: &[Key<Etcd>] = keys!(|etcd, value| {
 });
 
 pub const RING: &[Key<ring::Settings>] = keys!(|ring, value| {
-    "hash" => ring.hash = value.choice(&[("md5", Hash::Md5), ("xxh3", Hash::Xxh3), ("ketama", Hash::Ketama)])?,
-    "key_hash" => ring.key_hash = value.choice(KEY_HASHES)?,
+    "hash" => ring.hash = value.choice(Hash::NAMES)?,
+    "key_hash" => ring.key_hash = value.choice(KeyHash::NAMES)?,
     "vnodes" => ring.vnodes = value.integer_in(1..=100_000)?,
     "hash_tag" => ring.hash_tag = hash_tag(value)?,
     "groups" => groups(value, ring)?,
@@ -89,12 +88,12 @@ fn ring(value: &Value<'_>) -> Result<ring::Settings> {
     let mut settings = defaults.clone();
     value.fill(&mut settings, RING)?;
     match settings.hash {
-        Hash::Ketama if settings.vnodes != defaults.vnodes => {
-            Err(value.at("vnodes").error("ketama sets its own number of points; remove this key"))
+        hash if hash.is_twemproxys() && settings.vnodes != defaults.vnodes => {
+            Err(value.at("vnodes").error(format!("{hash} sets its own number of points; remove this key")))
         }
-        Hash::Md5 | Hash::Xxh3 if settings.key_hash != defaults.key_hash => {
-            Err(value.at("key_hash").error("this applies only to ketama; remove it, or set `hash: ketama`"))
-        }
+        hash if !hash.is_twemproxys() && settings.key_hash != defaults.key_hash => Err(value
+            .at("key_hash")
+            .error("this applies only to ketama and modula; remove it, or set `hash` to one of them")),
         _ => Ok(settings),
     }
 }

@@ -2,14 +2,19 @@
 
 use std::path::Path;
 
-use super::schema::{self, KEY_HASHES, MAX_DATABASE};
+use super::schema::{self, MAX_DATABASE};
 use super::value::{Result, Value};
 use super::{ConfigError, document, text};
 use crate::net::{Endpoint, Host, ListenAddress};
-use crate::ring::KeyHash;
+use crate::ring::{Hash, KeyHash};
 
 /// libmemcached leaves this port out of a server's name on the ring, and twemproxy follows it.
 const MEMCACHED_PORT: &str = "11211";
+/// twemproxy hashes no more than this of `"{name}-{number}"`.
+const MAX_POINT_NAME: usize = 272;
+/// `random` places no key anywhere in particular.
+const DISTRIBUTIONS: &[(&str, Option<Hash>)] =
+    &[("ketama", Some(Hash::Ketama)), ("modula", Some(Hash::Modula)), ("random", None)];
 
 /// A converted pool.
 #[derive(Debug)]
@@ -44,6 +49,7 @@ pub(super) fn convert(yaml: &str, wanted: Option<&str>) -> Result<Import> {
 struct Pool {
     listen: Option<ListenAddress>,
     servers: Vec<Server>,
+    distribution: Option<Hash>,
     key_hash: KeyHash,
     hash_tag: String,
     password: Option<String>,
@@ -60,17 +66,15 @@ struct Server {
 
 impl Pool {
     fn read(settings: &Value<'_>) -> Result<Pool> {
-        let mut pool = Pool::default();
+        let mut pool = Pool { distribution: Some(Hash::Ketama), ..Pool::default() };
         let mut is_redis = false;
         for (key, value) in settings.entries()? {
             match key {
                 "redis" => is_redis = value.switch()?,
                 "listen" => pool.read_listen(&value)?,
                 "servers" => pool.servers = value.list(|server| server.parse_with(Server::parse))?,
-                "hash" => {
-                    pool.key_hash = value.choice(KEY_HASHES).map_err(|_| unmatched(&value, "fnv1a_64 and md5"))?
-                }
-                "distribution" => value.choice(&[("ketama", ())]).map_err(|_| unmatched(&value, "ketama"))?,
+                "hash" => pool.key_hash = value.choice(KeyHash::NAMES)?,
+                "distribution" => pool.distribution = value.choice(DISTRIBUTIONS)?,
                 "hash_tag" => pool.hash_tag = schema::hash_tag(&value)?,
                 "redis_auth" => pool.password = Some(value.word()?),
                 "redis_db" => pool.database = value.integer_in(0..=MAX_DATABASE)?,
@@ -85,6 +89,7 @@ impl Pool {
         if pool.servers.is_empty() {
             return Err(settings.at("servers").error("the pool lists no servers"));
         }
+        pool.check_placement(settings)?;
         if pool.password.is_some() && pool.database != 0 {
             let database = std::mem::take(&mut pool.database);
             pool.warnings.push(format!(
@@ -101,6 +106,37 @@ impl Pool {
             pool.warnings.push(format!("with no password, ringway serves only local clients; {fix}"));
         }
         Ok(pool)
+    }
+
+    fn check_placement(&mut self, settings: &Value<'_>) -> Result<()> {
+        // A server has at most 40 digests for each server in the pool.
+        let longest_number = (40 * self.servers.len()).to_string().len();
+        let is_cut = |server: &Server| server.name.len() + 1 + longest_number > MAX_POINT_NAME;
+        match (self.distribution, self.key_hash) {
+            // Every key is on the one server, so the fleet can have a placement that grows well.
+            (None | Some(Hash::Modula), _) | (_, KeyHash::Crc32) if self.servers.len() == 1 => {
+                (self.distribution, self.key_hash) = (Some(Hash::Ketama), KeyHash::Md5);
+            }
+            (None, _) => {
+                let problem = "with \"random\", any key may be on any server, so no proxy can find it again";
+                return Err(settings.at("distribution").error(problem));
+            }
+            (Some(Hash::Ketama), _) if self.servers.iter().any(is_cut) => {
+                let problem = "twemproxy hashes only the start of so long a name, and ringway would hash all of it";
+                return Err(settings.at("servers").error(problem));
+            }
+            (Some(Hash::Ketama), KeyHash::Crc32) => self.warnings.push(
+                "crc32 has only 15 bits, so ketama puts nearly every key on one server, and a resize will not \
+                 spread them"
+                    .into(),
+            ),
+            (Some(Hash::Modula), _) => self.warnings.push(
+                "with modula, adding, removing or reweighting a node copies most keys; leave every node room for that"
+                    .into(),
+            ),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn read_listen(&mut self, value: &Value<'_>) -> Result<()> {
@@ -127,7 +163,8 @@ impl Pool {
             )
         }));
         lines.push(format!(
-            "ring:\n  hash: ketama\n  key_hash: {}\n  hash_tag: {}",
+            "ring:\n  hash: {}\n  key_hash: {}\n  hash_tag: {}",
+            self.distribution.unwrap_or_default(),
             self.key_hash,
             quote(&self.hash_tag)
         ));
@@ -154,11 +191,6 @@ impl Server {
         };
         Ok(Server { name: name.map_or(default_name, str::to_owned), address: host.into(), weight })
     }
-}
-
-fn unmatched(value: &Value<'_>, supported: &str) -> ConfigError {
-    let typed = value.text().unwrap_or_default();
-    value.error(format!("ringway cannot place keys as {typed:?} does; it matches only {supported}"))
 }
 
 fn why_dropped(key: &str) -> &'static str {

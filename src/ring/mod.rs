@@ -15,7 +15,9 @@
 mod circle;
 mod hash;
 mod ketama;
+mod key_hashes;
 mod lanes;
+mod modula;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -25,6 +27,7 @@ use std::collections::BTreeSet;
 
 use circle::{Circle, Point};
 pub(crate) use lanes::LANES;
+use modula::Slots;
 pub use settings::{Hash, KeyHash, Settings};
 use tokens::Tokens;
 
@@ -38,6 +41,7 @@ pub struct Ring {
     key_hash: KeyHash,
     tokens: Tokens,
     circle: Circle,
+    slots: Slots,
     nodes: usize,
 }
 
@@ -72,13 +76,15 @@ impl Ring {
         let nodes: Vec<_> = nodes.into_iter().collect();
         validate(settings, &nodes)?;
         let tokens = Tokens::new(settings)?;
+        let slots = Slots::new(&nodes);
         let points = match settings.hash {
             Hash::Md5 => virtual_nodes(&nodes, settings.vnodes, hash::md5),
             Hash::Xxh3 => virtual_nodes(&nodes, settings.vnodes, hash::xxh3),
             Hash::Ketama => ketama::points(&nodes),
+            Hash::Modula => slots.points(&nodes),
         };
         let circle = Circle::new(points).ok_or(Error::NoNodes)?;
-        Ok(Ring { hash: settings.hash, key_hash: settings.key_hash, tokens, circle, nodes: nodes.len() })
+        Ok(Ring { hash: settings.hash, key_hash: settings.key_hash, tokens, circle, slots, nodes: nodes.len() })
     }
 
     /// The bytes that decide where `key` lives: `db:N` in a whole database, else `group:NAME` for the first group by
@@ -104,7 +110,8 @@ impl Ring {
         match self.hash {
             Hash::Md5 => hash::md5(token),
             Hash::Xxh3 => hash::xxh3(token),
-            Hash::Ketama => ketama::position(self.key_hash, token),
+            Hash::Ketama => ketama::position(key_hashes::hash(self.key_hash, token)),
+            Hash::Modula => self.slots.position(key_hashes::hash(self.key_hash, token)),
         }
     }
 
@@ -162,6 +169,7 @@ fn validate(settings: &Settings, nodes: &[(&str, u32)]) -> Result<(), Error> {
     }
     let points = match settings.hash {
         Hash::Ketama => nodes.len() as u64 * u64::from(ketama::POINTS_PER_NODE),
+        Hash::Modula => nodes.len() as u64,
         _ if settings.vnodes == 0 => return Err(Error::ZeroVnodes),
         _ => nodes.iter().map(|&(_, weight)| u64::from(weight)).sum::<u64>().saturating_mul(settings.vnodes.into()),
     };

@@ -48,6 +48,13 @@ fn ketama_places_keys_where_twemproxy_did() {
     assert_vectors(Hash::Ketama, include_str!("../../tests/vectors/ketama-ring.json"));
 }
 
+#[test]
+fn modula_and_every_key_hash_place_keys_where_twemproxy_did() {
+    let json = include_str!("../../tests/vectors/modula-ring.json");
+    assert!(KeyHash::NAMES.iter().all(|(name, _)| json.contains(&format!("\"{name}\""))));
+    assert_vectors(Hash::Modula, json);
+}
+
 fn three_nodes(settings: &Settings) -> Ring {
     Ring::new(settings, [("a", 1), ("b", 1), ("c", 1)]).unwrap()
 }
@@ -83,7 +90,7 @@ fn a_whole_database_beats_a_group_which_beats_a_tag() {
 
 #[test]
 fn shares_follow_weights_and_predict_where_keys_go() {
-    for hash in [Hash::Md5, Hash::Xxh3, Hash::Ketama] {
+    for hash in [Hash::Md5, Hash::Xxh3, Hash::Ketama, Hash::Modula] {
         let settings = Settings { key_hash: KeyHash::Md5, ..Settings::for_hash(hash) };
         let ring = Ring::new(&settings, [("a", 1), ("b", 3)]).unwrap();
         let shares = ring.shares();

@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 
 use super::Site;
 use super::text::printable;
+use crate::ring::Hash;
 use crate::topology::{Change, Phase, Topology};
 
 const SLICES: usize = 2048;
@@ -57,6 +58,8 @@ pub async fn serve(State(site): State<Arc<Site>>) -> Result<Json<Picture>, Statu
 }
 
 fn draw(present: &Topology, next: &Topology) -> (Vec<Stretch>, Vec<Stretch>) {
+    // With modula, a change gives each key a new position, so no arc moves as a whole.
+    let next = if next.settings().hash == Hash::Modula { present } else { next };
     let (present, next) = (owners(present), owners(next));
     let moving = present.iter().zip(next).map(|(old, new)| (*old != new).then_some(new));
     (stretches(present.iter().copied().map(Some)), stretches(moving))

@@ -49,13 +49,28 @@ fn what_cannot_be_placed_identically_is_refused_with_the_cause() {
     let cases = [
         ("redis: false", "memcached"),
         ("timeout: 1", "memcached"),
-        ("redis: true, distribution: modula", "\"modula\""),
         ("redis: true, distribution: random", "\"random\""),
-        ("redis: true, hash: murmur", "\"murmur\""),
+        ("redis: true, hash: sha1", "one of fnv1a_64, md5"),
     ];
     for (settings, cause) in cases {
-        let error = convert(&format!("alpha: {{servers: ['a:1:1'], {settings}}}"), None).unwrap_err().to_string();
+        let error =
+            convert(&format!("alpha: {{servers: ['a:1:1', 'b:1:1'], {settings}}}"), None).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_name_that_twemproxy_would_cut_is_refused() {
+    let pool = |length| format!("a: {{redis: true, servers: ['a:1:1', 'b:1:1 {}']}}", "n".repeat(length));
+    assert!(convert(&pool(269), None).is_ok());
+    assert!(convert(&pool(270), None).unwrap_err().to_string().contains("so long a name"));
+}
+
+#[test]
+fn a_lone_server_gets_a_placement_that_can_grow() {
+    for settings in ["distribution: random", "distribution: modula", "hash: crc32"] {
+        let import = convert(&format!("a: {{redis: true, servers: ['a:1:1'], {settings}}}"), None).unwrap();
+        assert_eq!(parse(&import.yaml).ring, with_a_node("ring: {hash: ketama, key_hash: md5}").ring);
     }
 }
 

@@ -25,7 +25,7 @@ fn key(i: usize) -> Vec<u8> {
 }
 
 /// Writes `count` keys through twemproxy, and reads them through ringway with the imported configuration.
-fn assert_every_key_is_found(count: usize, settings: &[&str], servers: &[String], password: Option<&str>) {
+fn assert_every_key_is_found(count: usize, settings: &[&str], servers: &[String], password: Option<&str>) -> Proxy {
     let (directory, port, stats_port) = (TempDir::new().unwrap(), Port::reserve(), Port::reserve());
     let mut pool = format!("alpha:\n  listen: {}\n  redis: true\n  timeout: 30000\n", port.address());
     pool.extend(settings.iter().map(|setting| format!("  {setting}\n")));
@@ -53,7 +53,12 @@ fn assert_every_key_is_found(count: usize, settings: &[&str], servers: &[String]
     assert_eq!(proxy.address(), port.address());
     let mut reader = proxy.client();
     log_in(&mut reader);
-    for batch in indexes.chunks(1_000) {
+    assert_keys_are_there(&mut reader, count);
+    proxy
+}
+
+fn assert_keys_are_there(reader: &mut Client, count: usize) {
+    for batch in (0..count).collect::<Vec<_>>().chunks(1_000) {
         for (&i, reply) in batch.iter().zip(reader.pipeline(batch.iter().map(|&i| [b"GET".to_vec(), key(i)]))) {
             assert_eq!(reply, i.to_string().as_str(), "{}", key(i).escape_ascii());
         }
@@ -67,6 +72,22 @@ fn keys_written_through_twemproxy_are_all_found() {
         nodes.iter().zip([":1 one", ":3 two", ":2", ":5 z"]).map(|(node, rest)| node.address() + rest).collect();
     assert_every_key_is_found(20_000, &["hash: fnv1a_64", "hash_tag: \"{}\""], &servers, None);
     assert!(nodes.iter().all(|node| node.keys(0).len() > 500));
+}
+
+#[test]
+fn keys_are_found_under_each_hash_and_distribution() {
+    let hashes = "one_at_a_time md5 crc16 crc32 crc32a fnv1_64 fnv1a_64 fnv1_32 fnv1a_32 hsieh murmur jenkins";
+    let nodes = [Redis::start(), Redis::start(), Redis::start()];
+    // twemproxy sorts these by the length of their names first, which is neither this order nor the alphabet's.
+    let servers: Vec<_> =
+        nodes.iter().zip([":2 bb", ":1 aaa", ":4 c"]).map(|(node, rest)| node.address() + rest).collect();
+    for hash in hashes.split(' ') {
+        for distribution in ["ketama", "modula"] {
+            nodes.iter().for_each(|node| node.client().ok("FLUSHALL"));
+            let settings = [&format!("hash: {hash}"), &format!("distribution: {distribution}"), "hash_tag: \"{}\""];
+            assert_every_key_is_found(400, &settings, &servers, None);
+        }
+    }
 }
 
 #[test]
@@ -98,6 +119,7 @@ fn warnings_stay_out_of_the_configuration() {
 
 #[test]
 fn a_pool_that_cannot_be_matched_gives_no_configuration() {
-    let message = failure(run_on_file(IMPORT, "a:\n  redis: true\n  distribution: modula\n  servers: ['a:1:1']"), 1);
-    assert!(message.contains("input.yaml, line 3") && message.contains("modula"), "{message}");
+    let message =
+        failure(run_on_file(IMPORT, "a:\n  redis: true\n  distribution: random\n  servers: [a:1:1, b:1:1]"), 1);
+    assert!(message.contains("input.yaml, line 3") && message.contains("random"), "{message}");
 }
