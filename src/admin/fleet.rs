@@ -3,15 +3,6 @@
 use crate::proxy::Proxy;
 use crate::resp::Value;
 
-pub const HELP: &[&str] = &[
-    "NODES",
-    "    List the nodes, with their share of the ring and their health.",
-    "LOCATE <key>",
-    "    Name the node that a key belongs to, and the token that decides it.",
-    "AUDIT",
-    "    List the multi-key work whose keys share no token, with the group that would cover it.",
-];
-
 pub async fn nodes(proxy: &Proxy) -> Value {
     let (placement, stats) = (proxy.placement(), proxy.stats().await);
     let nodes = placement.topology.nodes().iter().zip(&placement.upstreams).zip(placement.topology.ring().shares());

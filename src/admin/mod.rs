@@ -1,5 +1,6 @@
 //! The `PROXY` command.
 
+mod error;
 mod fleet;
 pub mod hot;
 mod reload;
@@ -11,14 +12,13 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 
+use self::error::AdminError;
+use crate::command::subcommands::{self, Action};
 use crate::migrate::Resizer;
 use crate::proxy::{self, AdminCall, Proxy};
 use crate::resp::Value;
 
 pub use reload::Reload;
-
-/// The subcommands that any user may run. The others change the proxy or show other clients' traffic.
-const OPEN_TO_ALL: [&str; 6] = ["HELP", "NODES", "LOCATE", "STATUS", "PEERS", "CLAMPS"];
 
 pub struct Admin {
     pub proxy: Arc<Proxy>,
@@ -35,45 +35,39 @@ impl Admin {
         admin
     }
 
-    async fn answer(&self, call: &AdminCall) -> Value {
+    async fn answer(&self, call: &AdminCall) -> Result<Value, AdminError> {
+        const MAX_QUOTED: usize = 64;
         let request = call.request.view();
-        let name = String::from_utf8_lossy(&request.arg(1)[..request.arg(1).len().min(64)]).to_ascii_uppercase();
-        let is_known = help().any(|line| line.split(' ').next() == Some(&name) && !name.is_empty());
-        if is_known && !call.is_admin && !OPEN_TO_ALL.contains(&name.as_str()) {
-            return Value::error(format!("NOPERM PROXY {name} takes a user with `admin: true`"));
+        let name = &request.arg(1)[..request.arg(1).len().min(MAX_QUOTED)];
+        let unknown = || AdminError::Unknown(String::from_utf8_lossy(name).to_ascii_uppercase());
+        let subcommand = subcommands::find(name).ok_or_else(unknown)?;
+        if subcommand.admin && !call.is_admin {
+            return Err(AdminError::NotAdmin(subcommand));
         }
-        match (name.as_str(), request.len()) {
-            _ if !is_known => Value::error(format!("ERR unknown subcommand '{name}'. Try PROXY HELP.")),
-            ("HELP", _) => Value::array(
-                ["PROXY <subcommand> [<arg> ...]. Subcommands are:"].into_iter().chain(help()).map(Value::status),
-            ),
-            ("NODES", 2) => fleet::nodes(&self.proxy).await,
-            ("LOCATE", 3) => fleet::locate(&self.proxy, call.db, request.arg(2)),
-            ("AUDIT", 2) => fleet::audit(&self.proxy).await,
-            ("RELOAD", 2) => {
-                self.reload().await.map_or_else(|error| Value::error(format!("ERR {error}")), |()| Value::OK)
-            }
-            _ => match (hot::run(self, request).await, resize::run(&self.resizer, request).await) {
-                (Some(reply), _) | (_, Some(reply)) => reply,
-                _ => Value::error(format!("ERR wrong number of arguments for 'proxy|{}' command", name.to_lowercase())),
-            },
-        }
+        Ok(match (subcommand.action, request.len() - 2) {
+            (Action::Help, _) => Value::array(subcommands::help().map(Value::status)),
+            (Action::Nodes, 0) => fleet::nodes(&self.proxy).await,
+            (Action::Locate, 1) => fleet::locate(&self.proxy, call.db, request.arg(2)),
+            (Action::Audit, 0) => fleet::audit(&self.proxy).await,
+            (Action::Reload, 0) => self.try_reload().await.map(|()| Value::OK)?,
+            (Action::HotKeys, 1) if request.is(2, "STATS") => hot::stats(self).await,
+            (Action::HotKeys, _) => hot::hot_keys(self, subcommand, request).await?,
+            (Action::Clamp, 2 | 3) => hot::clamps::clamp(self, request).await?,
+            (Action::Unclamp, 1 | 2) => hot::clamps::unclamp(self, request).await?,
+            (Action::Clamps, 0) => hot::clamps::list(self, call.is_confined),
+            (Action::Status, 0) if call.is_confined => resize::status(self.resizer.status().without_key_names()),
+            (Action::Status, 0) => resize::status(self.resizer.status()),
+            (Action::Peers, 0) => resize::peers(self.resizer.peers()),
+            (Action::Abort, 0) => self.resizer.abort().await.map(|()| Value::OK)?,
+            (Action::Status | Action::Peers | Action::Abort, _) => return Err(AdminError::Syntax(subcommand)),
+            _ if subcommand.changes_ring => resize::change(&self.resizer, subcommand, request).await?,
+            _ => return Err(AdminError::Arity(subcommand)),
+        })
     }
-}
-
-/// Each subcommand's form, and then, indented, what it does. A subcommand exists only if it is listed here.
-fn help() -> impl Iterator<Item = &'static str> {
-    const OWN: &[&str] = &[
-        "RELOAD",
-        "    Read the configuration file again. A bad one changes nothing.",
-        "HELP",
-        "    Print this help.",
-    ];
-    [fleet::HELP, hot::HELP, resize::HELP, OWN].into_iter().flatten().copied()
 }
 
 impl proxy::Admin for Admin {
     fn run(self: Arc<Self>, call: AdminCall) -> BoxFuture<'static, Value> {
-        async move { self.answer(&call).await }.boxed()
+        async move { self.answer(&call).await.unwrap_or_else(Value::from) }.boxed()
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, watch};
 
 use super::Admin;
-use crate::config::Config;
+use super::error::ReloadError;
+use crate::config::{Config, ConfigError};
 use crate::net::{Dialer, ServerTls};
 
 type Source = Box<dyn Fn() -> Result<Config, String> + Send + Sync>;
@@ -27,16 +28,15 @@ impl Reload {
 
 impl Admin {
     pub async fn reload(&self) -> Result<(), String> {
+        self.try_reload().await.map_err(|error| error.to_string())
+    }
+
+    pub(super) async fn try_reload(&self) -> Result<(), ReloadError> {
         let source = self.reload.source.lock().await;
-        let new = source.as_ref().ok_or("there is no file to reload: the proxy was started without --config")?()?;
+        let new = source.as_ref().ok_or(ReloadError::NoFile)?().map_err(ReloadError::Unreadable)?;
         self.check_unchangeable(&new)?;
-        let dialer = Dialer::new(&new.dial_settings()).map_err(|error| new.error_at("node_tls", error).to_string())?;
-        let tls = new
-            .tls
-            .as_ref()
-            .map(ServerTls::load)
-            .transpose()
-            .map_err(|error| new.error_at("tls", error).to_string())?;
+        let dialer = Dialer::new(&new.dial_settings()).map_err(|error| new.error_at("node_tls", error))?;
+        let tls = new.tls.as_ref().map(ServerTls::load).transpose().map_err(|error| new.error_at("tls", error))?;
 
         let new = Arc::new(new);
         self.reload.dialer.replace(&dialer);
@@ -50,12 +50,17 @@ impl Admin {
         Ok(())
     }
 
+    /// As of the last reload that was accepted.
+    pub fn config(&self) -> Arc<Config> {
+        self.reload.config.borrow().clone()
+    }
+
     pub fn follow_config(&self) -> watch::Receiver<Arc<Config>> {
         self.reload.config.subscribe()
     }
 
-    fn check_unchangeable(&self, new: &Config) -> Result<(), String> {
-        let (old, topology) = (self.proxy.config(), self.proxy.placement().topology.clone());
+    fn check_unchangeable(&self, new: &Config) -> Result<(), ConfigError> {
+        let (old, topology) = (self.config(), self.proxy.placement().topology.clone());
         // Bringing the file into line with a change that has been made is no edit.
         let are_served =
             new.nodes.len() == topology.nodes().len() && new.nodes.iter().all(|node| topology.nodes().contains(node));
@@ -80,9 +85,6 @@ impl Admin {
             ("timeout", new.timeout == old.timeout, restart),
             ("log", new.log.format == old.log.format, "its format cannot change while the proxy runs; restart it"),
         ];
-        fixed
-            .into_iter()
-            .find(|(_, kept, _)| !kept)
-            .map_or(Ok(()), |(key, _, why)| Err(new.error_at(key, why).to_string()))
+        fixed.into_iter().find(|(_, kept, _)| !kept).map_or(Ok(()), |(key, _, why)| Err(new.error_at(key, why)))
     }
 }

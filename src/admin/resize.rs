@@ -1,90 +1,55 @@
 //! The `PROXY` subcommands that change the topology or report on changes.
 
-use std::str::FromStr;
-
+use super::error::AdminError;
+use crate::command::subcommands::{Action, Subcommand};
 use crate::migrate::{Edit, Forecast, Options, PeerStatus, Resizer, Status};
 use crate::net::NodeAddress;
 use crate::resp::{Request, Value};
 use crate::topology::Node;
 
-/// Lines for `PROXY HELP`: each subcommand's form, and then what it does.
-pub const HELP: &[&str] = &[
-    "ADD <address> [NAME <name>] [WEIGHT <weight>] [NOCOPY] [FORCE] [DRYRUN]",
-    "    Add a node, and move its share of the keys to it.",
-    "REMOVE <name> [NOCOPY] [FORCE] [DRYRUN]",
-    "    Move a node's keys to the others, and remove it.",
-    "WEIGHT <name> <weight> [NOCOPY] [FORCE] [DRYRUN]",
-    "    Change a node's share of the keys.",
-    "GROUP <name> [<glob> ...] [NOCOPY] [FORCE] [DRYRUN]",
-    "    Keep the keys that match the globs on one node. No globs drops the group.",
-    "WHOLEDB <db> ON|OFF [NOCOPY] [FORCE] [DRYRUN]",
-    "    Keep a whole database on one node, or spread it again.",
-    "REPOINT <name> <address>",
-    "    Reach a node at a new address. Nothing is copied.",
-    "STATUS",
-    "    Describe the change that is running, or else the last one.",
-    "ABORT",
-    "    Drop a change that has not cut over.",
-    "PEERS",
-    "    List the proxies that share this state.",
-];
-
 #[derive(Debug, PartialEq)]
-enum Command {
-    Change { edit: Edit, options: Options, dry_run: bool },
-    Status,
-    Abort,
-    Peers,
+struct Change {
+    edit: Edit,
+    options: Options,
+    dry_run: bool,
 }
 
-/// Runs `PROXY subcommand ...`. `None` if the subcommand is not one of these.
-pub async fn run(resizer: &Resizer, request: Request<'_>) -> Option<Value> {
-    let reply = match parse(request).transpose()? {
-        Err(mistake) => return Some(Value::error(format!("ERR {mistake}"))),
-        Ok(Command::Status) => Ok(status(resizer.status())),
-        Ok(Command::Peers) => Ok(Value::array(resizer.peers().into_iter().map(peer))),
-        Ok(Command::Abort) => resizer.abort().await.map(|()| Value::OK),
-        Ok(Command::Change { edit, options, dry_run: false }) => {
-            resizer.submit(&edit, options).await.map(|()| Value::OK)
-        }
-        Ok(Command::Change { edit, options, .. }) => {
-            resizer.dry_run(&edit, options).await.map(|found| forecast(&edit, options, found))
-        }
-    };
-    Some(reply.unwrap_or_else(|refusal| Value::error(format!("ERR {refusal}"))))
+pub async fn change(
+    resizer: &Resizer,
+    subcommand: &'static Subcommand,
+    request: Request<'_>,
+) -> Result<Value, AdminError> {
+    let Change { edit, options, dry_run } = parse(subcommand, request)?;
+    if dry_run {
+        return Ok(forecast(&edit, options, resizer.dry_run(&edit, options).await?));
+    }
+    resizer.submit(&edit, options).await?;
+    Ok(Value::OK)
 }
 
-/// No error quotes an argument, which may be an address with a password.
-fn parse(request: Request) -> Result<Option<Command>, String> {
-    let subcommand = String::from_utf8_lossy(request.arg(1)).to_ascii_uppercase();
-    let Some(form) = HELP.iter().step_by(2).find(|form| form.split(' ').next() == Some(&subcommand)) else {
-        return Ok(None);
-    };
+fn parse(subcommand: &'static Subcommand, request: Request) -> Result<Change, AdminError> {
     let words: Result<Vec<&str>, _> = request.args().skip(2).map(str::from_utf8).collect();
-    let words = words.map_err(|_| format!("the arguments of PROXY {subcommand} must be UTF-8"))?;
-    let syntax = || format!("syntax error; the form is PROXY {form}");
+    let words = words.map_err(|_| AdminError::NotText(subcommand))?;
+    let syntax = || AdminError::Syntax(subcommand);
     let is = |word: &str, keyword: &str| word.eq_ignore_ascii_case(keyword);
 
-    let (mut edit, flags) = match (subcommand.as_str(), words.as_slice()) {
-        ("STATUS", []) => return Ok(Some(Command::Status)),
-        ("ABORT", []) => return Ok(Some(Command::Abort)),
-        ("PEERS", []) => return Ok(Some(Command::Peers)),
-        ("ADD", [typed, rest @ ..]) => {
-            let address = address(typed)?;
+    let (mut edit, flags) = match (subcommand.action, words.as_slice()) {
+        (Action::Add, [typed, rest @ ..]) => {
+            let address: NodeAddress = typed.parse()?;
             (Edit::Add(Node { name: address.default_name(typed), address, weight: 1 }), rest)
         }
-        ("REMOVE", [name, rest @ ..]) => (Edit::Remove { name: name.to_string() }, rest),
-        ("WEIGHT", [name, to, rest @ ..]) => (Edit::Weight { name: name.to_string(), weight: weight(to)? }, rest),
-        ("GROUP", [name, rest @ ..]) => {
+        (Action::Remove, [name, rest @ ..]) => (Edit::Remove { name: name.to_string() }, rest),
+        (Action::Weight, [name, to, rest @ ..]) => (Edit::Weight { name: name.to_string(), weight: weight(to)? }, rest),
+        (Action::Group, [name, rest @ ..]) => {
             let is_flag = |word: &&str| ["NOCOPY", "FORCE", "DRYRUN"].iter().any(|flag| is(word, flag));
             let (globs, rest) = rest.split_at(rest.iter().position(is_flag).unwrap_or(rest.len()));
             (Edit::Group { name: name.to_string(), globs: globs.iter().map(|glob| glob.to_string()).collect() }, rest)
         }
-        ("WHOLEDB", [db, switch, rest @ ..]) if is(switch, "ON") || is(switch, "OFF") => {
-            let db = db.parse().map_err(|_| "a database is a number from 0 up")?;
+        (Action::WholeDb, [db, switch, rest @ ..]) if is(switch, "ON") || is(switch, "OFF") => {
+            let db = db.parse().map_err(|_| AdminError::Database)?;
             (Edit::WholeDatabase { db, whole: is(switch, "ON") }, rest)
         }
-        ("REPOINT", [name, to]) => (Edit::Repoint { name: name.to_string(), address: address(to)? }, &[][..]),
+        (Action::Repoint, [name, to]) => (Edit::Repoint { name: name.to_string(), address: to.parse()? }, &[][..]),
         _ => return Err(syntax()),
     };
 
@@ -99,18 +64,14 @@ fn parse(request: Request) -> Result<Option<Command>, String> {
             _ => return Err(syntax()),
         }
     }
-    Ok(Some(Command::Change { edit, options, dry_run }))
+    Ok(Change { edit, options, dry_run })
 }
 
-fn address(text: &str) -> Result<NodeAddress, String> {
-    NodeAddress::from_str(text).map_err(|error| format!("invalid address: {error}"))
+fn weight(text: &str) -> Result<u32, AdminError> {
+    text.parse().ok().filter(|weight| *weight > 0).ok_or(AdminError::Weight)
 }
 
-fn weight(text: &str) -> Result<u32, &'static str> {
-    text.parse().ok().filter(|weight| *weight > 0).ok_or("a weight is a whole number from 1 up")
-}
-
-fn status(status: Status) -> Value {
+pub fn status(status: Status) -> Value {
     let progress = status.progress;
     Value::map([
         ("state", status.state.into()),
@@ -134,6 +95,10 @@ fn status(status: Status) -> Value {
         ("retry", progress.retry.into()),
         ("error", status.error.into()),
     ])
+}
+
+pub fn peers(peers: Vec<PeerStatus>) -> Value {
+    Value::array(peers.into_iter().map(peer))
 }
 
 fn peer(PeerStatus { link_name, is_elected, is_self, peer }: PeerStatus) -> Value {
@@ -173,45 +138,37 @@ mod tests {
     use super::*;
     use crate::resp::OwnedRequest;
 
-    fn parsed(line: &str) -> Result<Option<Command>, String> {
-        parse(OwnedRequest::new(format!("PROXY {line}").split(' ')).view())
+    fn parsed(line: &str) -> Option<Change> {
+        let request = OwnedRequest::new(format!("PROXY {line}").split(' '));
+        parse(crate::command::subcommands::find(request.view().arg(1)).unwrap(), request.view()).ok()
     }
 
     #[test]
     fn options_come_in_any_order_and_letter_case() {
         let node = Node { name: "force".into(), address: "h:1".parse().unwrap(), weight: 3 };
         let options = Options { no_copy: true, force: false };
-        let expected = Command::Change { edit: Edit::Add(node), options, dry_run: true };
-        assert_eq!(parsed("add h:1 dryrun WEIGHT 3 name force NoCopy"), Ok(Some(expected)));
+        let expected = Change { edit: Edit::Add(node), options, dry_run: true };
+        assert_eq!(parsed("add h:1 dryrun WEIGHT 3 name force NoCopy"), Some(expected));
     }
 
     #[test]
     fn a_groups_globs_end_at_the_first_flag() {
         let edit = Edit::Group { name: "g".into(), globs: vec!["a:*".into(), "b:*".into()] };
         let options = Options { no_copy: false, force: true };
-        assert_eq!(parsed("GROUP g a:* b:* FORCE"), Ok(Some(Command::Change { edit, options, dry_run: false })));
+        assert_eq!(parsed("GROUP g a:* b:* FORCE"), Some(Change { edit, options, dry_run: false }));
     }
 
     #[test]
     fn a_node_without_a_name_is_not_named_after_its_password() {
-        let Ok(Some(Command::Change { edit, .. })) = parsed("ADD redis://user:hunter2@h:1") else { panic!() };
+        let Some(Change { edit, .. }) = parsed("ADD redis://user:hunter2@h:1") else { panic!() };
         assert_eq!(edit.to_string(), "add redis://h:1");
     }
 
     #[test]
-    fn mistakes_are_errors_and_other_subcommands_are_left_alone() {
-        let mistakes = [
-            "ADD",
-            "ADD h:1 NAME",
-            "ADD h:1 WEIGHT 0",
-            "REMOVE a NAME b",
-            "WHOLEDB 1 yes",
-            "WHOLEDB -1 ON",
-            "STATUS x",
-        ];
+    fn mistakes_are_errors() {
+        let mistakes = ["ADD", "ADD h:1 NAME", "ADD h:1 WEIGHT 0", "REMOVE a NAME b", "WHOLEDB 1 yes", "WHOLEDB -1 ON"];
         for line in mistakes.into_iter().chain(["REPOINT a h:1 FORCE", "WEIGHT a", "GROUP g FORCE a:*"]) {
-            assert!(parsed(line).is_err(), "{line}");
+            assert!(parsed(line).is_none(), "{line}");
         }
-        assert_eq!(parsed("NODES"), Ok(None));
     }
 }

@@ -1,5 +1,7 @@
 //! The subcommands of `PROXY`. One exists only if it is listed here.
 
+use std::sync::LazyLock;
+
 /// What a subcommand does. `admin` has a handler for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -99,10 +101,12 @@ pub fn find(name: &[u8]) -> Option<&'static Subcommand> {
 }
 
 /// The lines of `PROXY HELP`: each form and then, indented, what it does.
-pub fn help() -> impl Iterator<Item = String> {
-    let forms = ALL.iter().flat_map(|subcommand| subcommand.forms.iter().map(move |form| (subcommand, form)));
-    let lines = forms.flat_map(|(subcommand, (arguments, what))| [subcommand.with(arguments), format!("    {what}")]);
-    ["PROXY <subcommand> [<arg> ...]. Subcommands are:".to_owned()].into_iter().chain(lines)
+pub fn help() -> impl Iterator<Item = &'static str> {
+    static LINES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let forms = ALL.iter().flat_map(|subcommand| subcommand.forms.iter().map(move |form| (subcommand, form)));
+        forms.flat_map(|(subcommand, (arguments, what))| [subcommand.with(arguments), format!("    {what}")]).collect()
+    });
+    ["PROXY <subcommand> [<arg> ...]. Subcommands are:"].into_iter().chain(LINES.iter().map(String::as_str))
 }
 
 impl Subcommand {

@@ -36,6 +36,15 @@ pub struct PeerStatus {
 }
 
 impl Status {
+    /// For a user who may touch only some keys. Any cause may quote a key, and a group's globs may spell one.
+    pub fn without_key_names(mut self) -> Self {
+        for cause in [&mut self.error, &mut self.progress.retry].into_iter().flatten() {
+            *cause = "hidden, since it may name a key; ask a user who is not confined".into();
+        }
+        self.change = self.change.map(|change| if change.starts_with("group ") { "group".into() } else { change });
+        self
+    }
+
     pub(super) fn of(record: &Record) -> Self {
         let mut status = Self {
             state: "idle",

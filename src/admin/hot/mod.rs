@@ -1,6 +1,6 @@
 //! The `PROXY` subcommands about hot keys.
 
-mod clamps;
+pub(super) mod clamps;
 mod report;
 
 use std::sync::Arc;
@@ -11,23 +11,12 @@ use tokio::task::JoinSet;
 pub use report::{HotKey, Reach, report};
 
 use super::Admin;
+use super::error::AdminError;
+use crate::command::subcommands::Subcommand;
 use crate::hotkeys::Order;
 use crate::resp::{Request, Value};
 
 const MAX_ROWS: usize = 10_000;
-
-pub const HELP: &[&str] = &[
-    "HOTKEYS [<count>] [BY RATE|BYTES|LONG_TERM] [ALL]",
-    "    List the hottest keys. ALL sums over the proxies that share this one's state.",
-    "HOTKEYS STATS",
-    "    Describe the tracker, the clamps and the cache.",
-    "CLAMP <glob> <per-second> [READS|WRITES]",
-    "    Limit each matching key to so many commands a second.",
-    "UNCLAMP <glob> [ALL|READS|WRITES]",
-    "    Lift the clamps that have this glob.",
-    "CLAMPS",
-    "    List the clamps.",
-];
 
 /// Called once, before clients are accepted.
 pub async fn start(admin: &Arc<Admin>, services: &mut JoinSet<()>) {
@@ -36,21 +25,13 @@ pub async fn start(admin: &Arc<Admin>, services: &mut JoinSet<()>) {
     services.spawn(report::keep_publishing(admin.clone()));
 }
 
-/// Runs `PROXY subcommand ...`. `None` if the subcommand is not one of these, or has the wrong number of arguments.
-pub async fn run(admin: &Admin, request: Request<'_>) -> Option<Value> {
-    let outcome = match request.len() {
-        3 if request.is(1, "HOTKEYS") && request.is(2, "STATS") => Ok(stats(admin).await),
-        _ if request.is(1, "HOTKEYS") => hot_keys(admin, request).await,
-        4 | 5 if request.is(1, "CLAMP") => clamps::clamp(admin, request).await,
-        3 | 4 if request.is(1, "UNCLAMP") => clamps::unclamp(admin, request).await,
-        2 if request.is(1, "CLAMPS") => Ok(clamps::list(admin)),
-        _ => return None,
-    };
-    Some(outcome.unwrap_or_else(|error| Value::error(format!("ERR {error}"))))
-}
-
-async fn hot_keys(admin: &Admin, request: Request<'_>) -> Result<Value, String> {
-    let syntax = || format!("syntax error; the form is PROXY {}", HELP[0]);
+/// `PROXY HOTKEYS [count] [BY order] [ALL]`
+pub(super) async fn hot_keys(
+    admin: &Admin,
+    subcommand: &'static Subcommand,
+    request: Request<'_>,
+) -> Result<Value, AdminError> {
+    let syntax = || AdminError::Syntax(subcommand);
     let (count, mut next) = match request.int(2) {
         Some(count) => (usize::try_from(count).map_err(|_| syntax())?.min(MAX_ROWS), 3),
         None => (10, 2),
@@ -91,7 +72,7 @@ impl From<HotKey> for Value {
     }
 }
 
-async fn stats(admin: &Admin) -> Value {
+pub(super) async fn stats(admin: &Admin) -> Value {
     admin.proxy.flush_taps().await;
     let stats = admin.proxy.hot.keys.stats(Instant::now());
     let (active, warm) = (&stats.active, &stats.warm);
