@@ -100,9 +100,10 @@ fn parties(from: &Topology, to: &Topology) -> (Vec<Node>, Vec<Node>) {
 fn sole_taker<'a>(from: &Topology, to: &'a Topology) -> Option<&'a Node> {
     let (before, after) = (from.settings(), to.settings());
     if before == after {
-        // Ketama shares out a fixed number of points, so one node's gain shifts the points of all the others.
+        // In twemproxy's distributions, one node's gain also moves keys between all the others.
         let weight = |topology: &Topology, node: &Node| topology.node(&node.name).map_or(0, |node| node.weight);
-        let shrinks = after.hash == Hash::Ketama || from.nodes().iter().any(|node| weight(to, node) < node.weight);
+        let shrinks = !matches!(after.hash, Hash::Md5 | Hash::Xxh3)
+            || from.nodes().iter().any(|node| weight(to, node) < node.weight);
         let mut growing = to.nodes().iter().filter(|node| weight(from, node) < node.weight);
         return growing.next().filter(|_| !shrinks && growing.next().is_none());
     }

@@ -5,6 +5,7 @@
 
 mod etcd;
 mod file;
+mod paused;
 mod record;
 mod state;
 mod store;
@@ -19,6 +20,7 @@ use crate::ring::{self, Ring};
 
 pub use etcd::{EtcdSettings, EtcdStore};
 pub use file::{Access, FileStore};
+pub use paused::PausedKeys;
 pub use record::{Change, Outcome, Peer, Phase, Progress, Record};
 pub use state::{State, View};
 pub use store::{Document, Lease, LeaseId, Member, Pending, Revision, Snapshot, Store, StoreError, Stored};
