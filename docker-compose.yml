@@ -40,16 +40,19 @@ x-ha-proxy: &ha-proxy
     sentinel-2: {condition: service_healthy}
     sentinel-3: {condition: service_healthy}
 
-# Sentinel rewrites its file, and needs addresses that outlive a stopped container's name.
+# A failover is recorded in the servers' own files, so each is written once and kept in a volume. Sentinel needs
+# addresses that outlive a stopped container's name.
 x-sentinel: &sentinel
   <<: *redis
   profiles: [ha]
   networks: [ha]
+  user: redis
   command:
     - sh
     - -c
     - |
-      printf '%s\n' 'sentinel monitor shard 172.28.0.10 6379 2' 'sentinel down-after-milliseconds shard 2000' > sentinel.conf
+      [ -e sentinel.conf ] ||
+        printf '%s\n' 'sentinel monitor shard 172.28.0.10 6379 2' 'sentinel down-after-milliseconds shard 2000' > sentinel.conf
       exec redis-server sentinel.conf --sentinel
   healthcheck: {test: [CMD-SHELL, redis-cli -p 26379 sentinel ckquorum shard | grep -q ^OK], interval: 2s, retries: 15}
   depends_on:
@@ -88,17 +91,20 @@ services:
   primary:
     <<: *redis
     profiles: [ha]
+    user: redis
+    command: [sh, -c, "touch redis.conf; exec redis-server redis.conf"]
     networks: {ha: {ipv4_address: 172.28.0.10}}
     volumes: ["primary:/data"]
   replica:
     <<: *redis
     profiles: [ha]
-    command: [redis-server, --replicaof, 172.28.0.10, "6379"]
+    user: redis
+    command: [sh, -c, "[ -e redis.conf ] || echo replicaof 172.28.0.10 6379 > redis.conf; exec redis-server redis.conf"]
     networks: {ha: {ipv4_address: 172.28.0.11}}
     volumes: ["replica:/data"]
-  sentinel-1: *sentinel
-  sentinel-2: *sentinel
-  sentinel-3: *sentinel
+  sentinel-1: {<<: *sentinel, volumes: ["sentinel-1:/data"]}
+  sentinel-2: {<<: *sentinel, volumes: ["sentinel-2:/data"]}
+  sentinel-3: {<<: *sentinel, volumes: ["sentinel-3:/data"]}
 
 networks:
   ha: {ipam: {config: [{subnet: 172.28.0.0/24, ip_range: 172.28.0.128/25}]}}
@@ -112,3 +118,6 @@ volumes:
   etcd:
   primary:
   replica:
+  sentinel-1:
+  sentinel-2:
+  sentinel-3:

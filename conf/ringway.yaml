@@ -28,7 +28,7 @@ ring:
     bullmq: ["bull:*"]
     rq: ["rq:*"]
   whole_databases: []       # each database listed lives on one node, as Celery needs
-allow_misplaced: false      # start even though the nodes hold keys that this ring would not find
+allow_misplaced: false      # serve nodes even though they hold keys that this ring would not find
 
 database: 0                 # where a client starts, before any SELECT
 cross_node: split           # `strict` refuses multi-key work that cannot be atomic

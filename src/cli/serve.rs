@@ -48,7 +48,7 @@ pub struct Arguments {
     #[arg(value_parser = Confidential(str::parse::<StateLocation>))]
     state: Option<StateLocation>,
 
-    /// Start even though the nodes hold keys that the ring would not find there
+    /// Serve nodes even though they hold keys that the ring would not find there
     #[arg(long)]
     allow_misplaced: bool,
 }

@@ -1,5 +1,6 @@
 //! No single point of failure: several proxies on etcd, nodes behind Sentinel, and restarts that nobody notices.
 
+mod deployment;
 mod etcd;
 mod failover;
 mod faults;
@@ -13,3 +14,4 @@ mod shard;
 mod sharing;
 mod state_move;
 mod store;
+mod upgrade;
