@@ -58,7 +58,7 @@ hotkeys:
 protected_mode: true        # with no password set, serve only local clients
 # users:
 #   - {name: default, password: "${APP_PASSWORD}"}
-#   - {name: reports, password: "${REPORTS_PASSWORD}", read_only: true, keys: ["report:*"]}
+#   - {name: reports, password: "${REPORTS_PASSWORD}", read_only: true, keys: ["report:*"], channels: []}
 #   - {name: ops, password: "${OPS_PASSWORD}", admin: true}
 
 # tls: {cert: proxy.crt, key: proxy.key, client_ca: clients.crt}          # for tls:// addresses in `listen`
@@ -80,6 +80,7 @@ log:
 
 # limits:
 #   clients: 20000
+#   login_timeout: 10s
 #   request_size: 512mb
 #   arguments: 16777216
 #   inline_length: 64kb

@@ -13,43 +13,55 @@
 //! # }
 //! ```
 //!
-//! A request goes one way through the private modules, and each knows only those listed before it:
+//! The private modules are layers. Each imports only from those above it here, and a test holds them to that.
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `buffer`, `glob`, `net` | pooled byte queues; Redis's patterns; addresses, sockets and TLS |
-//! | `own_keys` | the names of the keys that the proxy keeps for itself |
-//! | `resp` | finds where requests and replies end, and writes small replies |
+//! | `buffer`, `glob`, `net`, `resp`, `mailbox` | bytes, patterns, sockets, the wire protocol, and messages between threads |
+//! | `own_keys`, `limits` | the names of the proxy's own keys; the bounds on what clients make it hold |
+//! | [`ring`], [`hotring`] | the two public libraries |
+//! | `error` | every failure as a type, and the words that a client gets for it |
 //! | `command` | the command table: arity, keys, flags, and how each command is served |
-//! | `backend` | connections to nodes, and their health |
-//! | `topology` | the versioned list of nodes, and its stores |
-//! | `hotkeys` | the hot-key report, clamps and the cache |
+//! | `topology` | the versioned list of nodes, its stores, and the proxies that share it |
+//! | `backend` | links, pools, feeds and health; what a node says of itself |
+//! | `hotkeys` | counting, clamps and the cache |
 //! | `recipes` | the limiter's and the locks' scripts |
+//! | `session` | what a client has set, and its outbox: data, with no way to a worker |
+//! | `plan` | a request, a session and a ring in, a plan out; no I/O |
+//! | `pubsub`, `tracking`, `blocking` | each owns its state, and is handed the links that it needs |
+//! | `exec` | carries a plan out |
+//! | `frontend` | workers, connections, and the phases of a request |
 //! | `migrate` | copies keys, cuts over and cleans up |
-//! | `config` | the configuration file |
-//! | `proxy` | workers, sessions, and what each command comes to |
-//! | `admin`, `web` | `PROXY ...`, and HTTP |
-//! | `server`, `cli` | putting it all together, and the command line |
+//! | `config`, `admin`, `web`, `server`, `cli` | the outside: the file, `PROXY ...`, HTTP, starting up, the command line |
 
 pub mod hotring;
 pub mod ring;
 
 mod admin;
 mod backend;
+mod blocking;
 mod buffer;
 mod cli;
 mod command;
 mod config;
+mod error;
+mod exec;
+mod frontend;
 mod glob;
 mod hotkeys;
+mod limits;
+mod mailbox;
 mod migrate;
 mod net;
 mod own_keys;
-mod proxy;
+mod plan;
+mod pubsub;
 mod recipes;
 mod resp;
 mod server;
+mod session;
 mod topology;
+mod tracking;
 mod web;
 
 #[doc(hidden)]

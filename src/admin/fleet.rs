@@ -1,6 +1,6 @@
 //! The `PROXY` subcommands that say where keys live.
 
-use crate::proxy::Proxy;
+use crate::frontend::Proxy;
 use crate::resp::Value;
 
 pub async fn nodes(proxy: &Proxy) -> Value {

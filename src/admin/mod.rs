@@ -14,8 +14,8 @@ use tokio::task::JoinSet;
 
 use self::error::AdminError;
 use crate::command::subcommands::{self, Action};
+use crate::frontend::{self, AdminCall, Proxy};
 use crate::migrate::Resizer;
-use crate::proxy::{self, AdminCall, Proxy};
 use crate::resp::Value;
 
 pub use reload::Reload;
@@ -66,7 +66,7 @@ impl Admin {
     }
 }
 
-impl proxy::Admin for Admin {
+impl frontend::Admin for Admin {
     fn run(self: Arc<Self>, call: AdminCall) -> BoxFuture<'static, Value> {
         async move { self.answer(&call).await.unwrap_or_else(Value::from) }.boxed()
     }

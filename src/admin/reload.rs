@@ -44,7 +44,7 @@ impl Admin {
             present.replace(tls);
         }
         self.resizer.reconfigure(new.resize.clone());
-        self.proxy.reconfigure(new.clone()).await;
+        self.proxy.reconfigure(new.proxy_settings()).await;
         self.reload.config.send_replace(new);
         tracing::info!("the configuration has been reloaded");
         Ok(())

@@ -4,12 +4,13 @@
 //! worker's clients, lent to one, or listening for pushes is up to its [`Owner`].
 
 mod abandoned;
+mod callback;
 mod checks;
+mod clock;
 mod connector;
 mod control;
-mod driver;
-mod error;
 mod facts;
+mod feed;
 mod fleet;
 mod handshake;
 mod incarnation;
@@ -17,21 +18,26 @@ mod info;
 mod link;
 mod monitor;
 mod node_info;
-mod pipeline;
-pub mod reply_wait;
+mod pool;
+mod roster;
 pub mod sentinel;
+mod tally;
 mod upstream;
 
+pub use callback::{Callback, SideLink, reply_channel, success};
 pub use checks::{Evidence, Expectation, SampledKey, Unfit};
+pub use clock::Clock;
 pub use connector::Connector;
 pub use control::{Control, ControlError};
-pub use error::LinkError;
 pub use facts::Facts;
+pub use feed::{Feed, Listener, Refusal};
 pub use fleet::{Fleet, Knowledge, Placement};
 pub use handshake::Handshake;
 pub use incarnation::Incarnation;
-pub use info::Info;
-pub use link::{Link, Owner, Purpose};
+pub use info::{Info, InfoSection};
+pub use link::{Link, Owner, Purpose, reply_wait};
 pub use node_info::{History, NodeInfo};
-pub use pipeline::ABORTED_BECAUSE;
+pub use pool::{Allowance, Loan, Pool};
+pub use roster::Roster;
+pub use tally::Tally;
 pub use upstream::Upstream;

@@ -9,7 +9,8 @@ use tokio::time::timeout;
 
 use super::abandoned::{Abandoned, KillError, LinkId};
 use super::incarnation::Incarnation;
-use super::{Connector, Control, ControlError, Facts, Handshake, LinkError, Unfit};
+use super::{Connector, Control, ControlError, Facts, Handshake, Unfit};
+use crate::error::LinkError;
 use crate::net::{Endpoint, NodeAddress, Stream};
 use crate::resp::Protocol;
 

@@ -6,6 +6,7 @@
 pub mod describe;
 pub mod subcommands;
 
+mod invocation;
 mod keys;
 mod learn;
 mod options;
@@ -18,6 +19,7 @@ mod table;
 #[cfg(test)]
 pub mod tests;
 
+pub use invocation::{Command, OwnedCommand};
 pub use options::{StreamRead, is_option, restore_ttl};
 pub use rejection::Rejection;
 pub use serve::{Block, Client, Connection, Keyspace, Move, PubSub, Recipe, Script, Serve, Server, Split, Transaction};

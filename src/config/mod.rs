@@ -23,11 +23,15 @@ use std::time::Duration;
 
 pub use error::ConfigError;
 pub use nodes::parse_node;
-pub use sections::{CrossNode, Etcd, Limits, Log, LogFormat, Slowlog, User};
+pub use sections::{Etcd, Log, LogFormat};
 pub use state::{EtcdAddress, StateLocation};
 pub use units::parse_http;
 
+use crate::exec::{self, SlowlogSettings};
+use crate::limits::Limits;
 use crate::net::{ClientTlsSettings, DialSettings, ListenAddress, ServerTlsSettings};
+use crate::plan::CrossNode;
+use crate::session::User;
 use crate::topology::{Node, Topology};
 use crate::{hotkeys, migrate, ring};
 
@@ -59,7 +63,7 @@ pub struct Config {
     pub(crate) tls: Option<ServerTlsSettings>,
     pub(crate) node_tls: ClientTlsSettings,
     pub(crate) log: Log,
-    pub(crate) slowlog: Slowlog,
+    pub(crate) slowlog: SlowlogSettings,
     pub(crate) hotkeys: hotkeys::Settings,
     pub(crate) resize: migrate::Settings,
     pub(crate) limits: Limits,
@@ -99,7 +103,7 @@ impl Default for Config {
             tls: None,
             node_tls,
             log: Log::default(),
-            slowlog: Slowlog::default(),
+            slowlog: SlowlogSettings::default(),
             hotkeys: hotkeys::Settings::default(),
             resize: migrate::Settings::default(),
             limits: Limits::default(),
@@ -155,6 +159,24 @@ impl Config {
     /// An error about a top-level key, which reads `FILE, line N: key: problem`.
     pub(crate) fn error_at(&self, key: &str, problem: impl std::fmt::Display) -> ConfigError {
         ConfigError::new(self.line_of(key), format!("{key}: {problem}")).in_file(self.origin.file.as_deref())
+    }
+
+    /// What the workers need of it.
+    pub(crate) fn proxy_settings(&self) -> exec::Settings {
+        exec::Settings {
+            workers: self.workers,
+            database: self.database,
+            cross_node: self.cross_node,
+            timeout: self.timeout,
+            connect_timeout: self.connect_timeout,
+            keepalive: self.keepalive,
+            protected_mode: self.protected_mode,
+            users: self.users.clone(),
+            slowlog: self.slowlog,
+            hotkeys: self.hotkeys.clone(),
+            limits: self.limits,
+            has_lease: matches!(self.state, StateLocation::Etcd(_)),
+        }
     }
 
     /// How to connect to the nodes.

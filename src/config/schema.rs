@@ -6,13 +6,15 @@ use tracing::level_filters::LevelFilter;
 
 use super::document::{self, Content};
 use super::value::{Environment, Key, Result, Value, keys};
-use super::{
-    Config, ConfigError, CrossNode, Etcd, Limits, Log, LogFormat, MAX_WORKERS, Slowlog, User, nodes, parse_http,
-};
+use super::{Config, ConfigError, Etcd, Log, LogFormat, MAX_WORKERS, nodes, parse_http};
+use crate::exec::SlowlogSettings;
 use crate::hotkeys::{self, ClampRule, Scope};
+use crate::limits::Limits;
 use crate::migrate;
 use crate::net::{ClientTlsSettings, ListenAddress, ServerTlsSettings};
+use crate::plan::CrossNode;
 use crate::ring::{self, Hash, KeyHash};
+use crate::session::User;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const MAX_COUNT: usize = i32::MAX as usize;
@@ -129,6 +131,7 @@ pub const USER: &[Key<User>] = keys!(|user, value| {
     "admin" => user.admin = value.switch()?,
     "read_only" => user.read_only = value.switch()?,
     "keys" => user.keys = user_keys(value)?,
+    "channels" => user.channels = Some(value.list(Value::word)?),
 });
 
 fn users(list: &Value<'_>) -> Result<Vec<User>> {
@@ -197,7 +200,7 @@ pub const LOG: &[Key<Log>] = keys!(|log, value| {
     "format" => log.format = value.choice(&[("text", LogFormat::Text), ("json", LogFormat::Json)])?,
 });
 
-pub const SLOWLOG: &[Key<Slowlog>] = keys!(|slowlog, value| {
+pub const SLOWLOG: &[Key<SlowlogSettings>] = keys!(|slowlog, value| {
     "slower_than" => slowlog.slower_than = value.duration()?,
     "entries" => slowlog.entries = value.integer_in(0..=100_000)?,
 });
@@ -256,6 +259,7 @@ pub const RESIZE: &[Key<migrate::Settings>] = keys!(|resize, value| {
 
 pub const LIMITS: &[Key<Limits>] = keys!(|limits, value| {
     "clients" => limits.clients = value.integer_in(1..=MAX_COUNT)?,
+    "login_timeout" => limits.login_timeout = value.duration_from(MILLISECOND)?,
     "request_size" => limits.request_size = value.size()?,
     "arguments" => limits.arguments = value.integer_in(1..=MAX_COUNT)?,
     "inline_length" => limits.inline_length = value.size()?,

@@ -27,7 +27,9 @@ use parking_lot::Mutex;
 pub use cache::{Cache, CacheStats, Fill, Lookup, Read};
 pub use episodes::Event;
 pub use local_counter::{LocalCounter, Ticket};
-pub use local_policy::{LocalPolicy, Throttled};
+pub use local_policy::LocalPolicy;
+#[cfg(test)]
+use local_policy::Throttled;
 pub use report::{Order, Row};
 pub use rules::{Overrides, Source};
 pub use settings::{ClampRule, InvalidSetting, Scope, Settings};

@@ -32,6 +32,7 @@ mod pacer;
 mod plan;
 mod preflight;
 mod resizer;
+mod serving;
 mod settings;
 mod startup;
 mod status;

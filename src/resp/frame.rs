@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Length, Protocol, ReplyScanner, Value, length_at, parse_int};
+use super::{Length, ReplyScanner, length_at, parse_int};
 
 /// One whole reply, or one value inside it. An accessor for another type gives `None` or nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,12 +131,6 @@ pub struct Reply(Vec<u8>);
 impl Reply {
     /// `raw` must be one whole reply.
     pub fn new(raw: Vec<u8>) -> Self {
-        Self(raw)
-    }
-
-    pub fn of(value: &Value, protocol: Protocol) -> Self {
-        let mut raw = Vec::new();
-        value.encode(protocol, &mut raw);
         Self(raw)
     }
 

@@ -8,6 +8,7 @@ mod inline;
 mod reply_scanner;
 mod request;
 mod request_scanner;
+pub mod requests;
 #[cfg(test)]
 mod tests;
 mod value;

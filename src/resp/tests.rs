@@ -168,7 +168,7 @@ fn integers_are_read_as_strictly_as_redis_reads_them() {
 fn a_frame_reads_a_map_in_both_protocols() {
     let map = Value::map([("id", Value::from(7)), ("info", Value::Text(b"a:1\r\nab:2\r\n".to_vec()))]);
     for protocol in [Protocol::Resp2, Protocol::Resp3] {
-        let reply = Reply::of(&map, protocol);
+        let reply = map.clone().into_reply(protocol);
         assert_eq!(reply.frame().field("id").and_then(|id| id.int()), Some(7));
         assert_eq!(reply.frame().field("info").and_then(|info| info.text()), Some("a:1\r\nab:2\r\n"));
         assert_eq!(reply.frame().field("missing"), None);

@@ -37,26 +37,21 @@ impl Value {
         Self::Error(text.into())
     }
 
-    /// The text, if this is an error.
-    pub fn error_text(&self) -> Option<&[u8]> {
-        match self {
-            Self::Error(text) => Some(text),
-            Self::Raw(raw) => Frame::new(raw).error(),
-            _ => None,
-        }
-    }
-
-    /// Whether this is an error that starts with `code`.
-    pub fn is_error(&self, code: &str) -> bool {
-        self.error_text().is_some_and(|text| text.starts_with(code.as_bytes()))
-    }
-
     pub fn array<V: Into<Value>>(items: impl IntoIterator<Item = V>) -> Self {
         Self::Array(items.into_iter().map(Into::into).collect())
     }
 
     pub fn map<K: Into<Value>>(entries: impl IntoIterator<Item = (K, Value)>) -> Self {
         Self::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
+    }
+
+    pub fn into_reply(self, protocol: Protocol) -> Reply {
+        if let Self::Raw(raw) = self {
+            return Reply::new(raw);
+        }
+        let mut raw = Vec::new();
+        self.encode(protocol, &mut raw);
+        Reply::new(raw)
     }
 
     pub fn encode(&self, protocol: Protocol, out: &mut Vec<u8>) {

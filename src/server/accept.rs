@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::frontend::Proxy;
 use crate::net::{Listener, ServerTls};
-use crate::proxy::Proxy;
 
 /// After a failure, most likely for want of file descriptors. Meanwhile new clients wait in the kernel's queue.
 const BACK_OFF: Duration = Duration::from_millis(50);

@@ -15,9 +15,9 @@ use tokio_util::sync::CancellationToken;
 use crate::admin::{Admin, Reload};
 use crate::backend::Connector;
 use crate::config::{Config, StateLocation};
+use crate::frontend::Proxy;
 use crate::migrate::{self, Resizer, Startup};
 use crate::net::{Dialer, ListenAddress, Listener, ServerTls};
-use crate::proxy::Proxy;
 use crate::topology::{Access, EtcdSettings, EtcdStore, FileStore, Node, Store, StoreError};
 use crate::web;
 
@@ -84,7 +84,7 @@ impl Server {
             Connector::new(dialer.clone(), config.timeout).checking(opened.views(), allow_misplaced.clone());
         let (name, valid_until) = opened.link_name();
         connector.set_identity(name, valid_until);
-        let proxy = Proxy::start(config.clone(), opened.topology(), connector).await;
+        let proxy = Proxy::start(config.proxy_settings(), opened.topology(), connector).await;
         let proxy = proxy.map_err(|error| failed(format!("cannot start the workers: {error}")))?;
         let address = addresses.first().map(ToString::to_string).unwrap_or_default();
         let resizer = Resizer::start(opened, proxy.clone(), config.resize.clone(), address).await;
@@ -127,7 +127,7 @@ impl Server {
     pub async fn shutdown(mut self) {
         self.closing.cancel();
         std::mem::take(&mut self.acceptors).join_all().await;
-        self.admin.proxy.drain(self.admin.proxy.config().shutdown_timeout).await;
+        self.admin.proxy.drain(self.admin.config().shutdown_timeout).await;
         self.admin.resizer.shutdown().await;
     }
 

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::proxy::Proxy;
+use crate::frontend::Proxy;
 
 const MAX_CONNECTIONS: usize = 256;
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -22,7 +22,7 @@ const LIFETIME: Duration = Duration::from_secs(60);
 /// After a failure to accept, most likely for want of file descriptors.
 const BACK_OFF: Duration = Duration::from_millis(50);
 
-pub async fn serve(listener: TcpListener, routes: Router, proxy: &Proxy) {
+pub async fn serve(listener: TcpListener, routes: Router, proxy: &Proxy, shares_port: bool) {
     let mut connections = JoinSet::new();
     let accepting = async {
         loop {
@@ -39,7 +39,6 @@ pub async fn serve(listener: TcpListener, routes: Router, proxy: &Proxy) {
         }
     };
     // A successor that shares the port must get every probe, or the pair would seem to be draining half the time.
-    let shares_port = proxy.config().reuse_port;
     tokio::select! {
         () = accepting => {}
         () = proxy.draining.cancelled(), if shares_port => {}

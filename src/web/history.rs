@@ -9,8 +9,8 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::Site;
 use super::keys::{self, Key};
 use crate::admin::hot::Reach;
+use crate::frontend::{Stats, Tally};
 use crate::hotkeys::Order;
-use crate::proxy::{Stats, Tally};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const SAMPLES: usize = 120;
@@ -61,7 +61,7 @@ pub async fn record(site: &Site) {
     loop {
         clock.tick().await;
         let (stats, now) = (admin.proxy.stats().await, Instant::now());
-        let cached = admin.proxy.hot.keys.cache().map_or(0, |cache| cache.stats().hits);
+        let cached = admin.proxy.hot_keys().cache().map_or(0, |cache| cache.stats().hits);
         let mut reports = vec![(Reach::ThisProxy, keys::report(admin, Order::Rate, Reach::ThisProxy).await)];
         if admin.resizer.state().view().peers.len() > 1 {
             reports.push((Reach::AllProxies, keys::report(admin, Order::Rate, Reach::AllProxies).await));

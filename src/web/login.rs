@@ -12,7 +12,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
 use super::Site;
-use crate::config::{Config, User};
+use crate::config::Config;
+use crate::session::User;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -51,7 +52,7 @@ pub async fn require(
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    check(&site.admin.proxy.config(), peer.ip(), request.headers())?;
+    check(&site.admin.config(), peer.ip(), request.headers())?;
     Ok(next.run(request).await)
 }
 

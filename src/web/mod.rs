@@ -47,7 +47,10 @@ pub async fn serve(listener: TcpListener, admin: Arc<Admin>) {
         .route("/readyz", get(probes::readiness))
         .layer(map_response(harden))
         .with_state(site.clone());
-    tokio::join!(connections::serve(listener, routes, &site.admin.proxy), history::record(&site));
+    tokio::join!(
+        connections::serve(listener, routes, &site.admin.proxy, site.admin.config().reuse_port),
+        history::record(&site)
+    );
 }
 
 async fn harden(mut response: Response) -> Response {

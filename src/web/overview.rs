@@ -12,8 +12,8 @@ use super::history::{History, Traffic};
 use super::keys;
 use super::text::printable;
 use crate::admin::hot::Reach;
+use crate::frontend::Proxy;
 use crate::hotkeys::Order;
-use crate::proxy::Proxy;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -49,7 +49,7 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
         Proxies::All => Reach::AllProxies,
     };
     let mut keys = keys::report(&site.admin, order, reach).await;
-    let settings = &proxy.config().hotkeys;
+    let settings = &site.admin.config().hotkeys;
     let peers = resizer.peers().into_iter().map(|it| {
         json!({"address": it.peer.address, "epoch": it.peer.epoch, "coordinator": it.is_elected, "self": it.is_self})
     });

@@ -36,7 +36,7 @@ pub async fn unclamp(admin: &Admin, request: Request<'_>) -> Result<Value, Admin
 
 /// A glob is often the very name of a key, so a confined user is shown none.
 pub fn list(admin: &Admin, is_confined: bool) -> Value {
-    Value::array(admin.proxy.hot.keys.clamps().into_iter().map(|(rule, source)| {
+    Value::array(admin.proxy.hot_keys().clamps().into_iter().map(|(rule, source)| {
         Value::map([
             ("glob", (!is_confined).then_some(rule.glob).into()),
             ("per_second", rule.per_second.into()),
@@ -49,7 +49,7 @@ pub fn list(admin: &Admin, is_confined: bool) -> Value {
 pub fn apply_stored(admin: &Admin) {
     let view = admin.resizer.state().view();
     match Overrides::decode(&view.clamps.content) {
-        Ok(overrides) => admin.proxy.hot.keys.set_overrides(view.clamps.revision, overrides),
+        Ok(overrides) => admin.proxy.hot_keys().set_overrides(view.clamps.revision, overrides),
         Err(error) => tracing::warn!(%error, "the stored clamps cannot be read; the next PROXY CLAMP replaces them"),
     }
 }

@@ -73,8 +73,8 @@ impl From<HotKey> for Value {
 }
 
 pub(super) async fn stats(admin: &Admin) -> Value {
-    admin.proxy.flush_taps().await;
-    let stats = admin.proxy.hot.keys.stats(Instant::now());
+    admin.proxy.flush_hot_keys().await;
+    let stats = admin.proxy.hot_keys().stats(Instant::now());
     let (active, warm) = (&stats.active, &stats.warm);
     Value::map([
         ("keys", active.nodes.into()),

@@ -47,7 +47,7 @@ struct Digest {
 
 /// The first `count` keys in `order`.
 pub async fn report(admin: &Admin, count: usize, order: Order, reach: Reach) -> Vec<HotKey> {
-    admin.proxy.flush_taps().await;
+    admin.proxy.flush_hot_keys().await;
     let mut digest = match reach {
         Reach::ThisProxy => Digest::take(admin, &[(count, order)]),
         Reach::AllProxies => {
@@ -63,7 +63,7 @@ pub async fn report(admin: &Admin, count: usize, order: Order, reach: Reach) -> 
     };
     digest.rows.truncate(count);
 
-    let (placement, tracker) = (admin.proxy.placement(), &admin.proxy.hot.keys);
+    let (placement, tracker) = (admin.proxy.placement(), admin.proxy.hot_keys());
     let (threshold, cache) = (tracker.settings().threshold, tracker.cache());
     let describe = |row: Row| {
         let topology = &placement.topology;
@@ -86,7 +86,7 @@ pub async fn keep_publishing(admin: Arc<Admin>) {
 
 impl Digest {
     fn take(admin: &Admin, rankings: &[(usize, Order)]) -> Digest {
-        let (tracker, now) = (&admin.proxy.hot.keys, Instant::now());
+        let (tracker, now) = (admin.proxy.hot_keys(), Instant::now());
         let mut digest = Digest::default();
         for &(count, order) in rankings {
             let mut rows = tracker.report(count, order, now);

@@ -2,7 +2,7 @@
 
 use super::{Server, marked_keys, request};
 use crate::command::{Flags, Rejection, Serve, Table, describe};
-use crate::resp::{Frame, Protocol, Reply, Value};
+use crate::resp::{Frame, Protocol, Value};
 
 /// An entry of `COMMAND` as Redis 6.2 has it, to which later servers add `more`: key specs, then subcommands.
 fn entry(name: &str, arity: i64, flags: &str, range: [i64; 3], more: &[Vec<Value>]) -> Value {
@@ -35,7 +35,7 @@ fn range(last: i64, keystep: i64, limit: i64) -> Value {
 
 fn taught(entries: impl IntoIterator<Item = Value>) -> Table {
     let mut table = Table::default();
-    table.learn(Reply::of(&Value::array(entries), Protocol::Resp2).frame());
+    table.learn(Value::array(entries).into_reply(Protocol::Resp2).frame());
     table
 }
 
@@ -190,11 +190,11 @@ fn the_servers_own_key_specs_are_understood() {
 #[test]
 fn the_proxy_describes_its_own_commands_as_a_server_would() {
     for spec in describe::own_specs().filter(|spec| spec.serve != Serve::Proxy) {
-        let info = Reply::of(&describe::own_info(spec), Protocol::Resp2);
+        let info = describe::own_info(spec).into_reply(Protocol::Resp2);
         let learnt = taught([renamed(info.frame())]).named(&format!("new.{}", spec.name)).unwrap();
         assert_eq!((learnt.arity, learnt.flags, learnt.sole_key), (spec.arity, spec.flags, true));
 
-        let docs = Reply::of(&describe::own_docs(spec), Protocol::Resp2);
+        let docs = describe::own_docs(spec).into_reply(Protocol::Resp2);
         let arguments = docs.frame().field("arguments").unwrap().items();
         let required = arguments.filter(|argument| argument.field("flags").is_none()).count();
         assert_eq!(required + 1, spec.arity.unsigned_abs() as usize, "{}", spec.name);

@@ -18,9 +18,10 @@ use super::login::{self, Refusal};
 use super::process::Usage;
 use crate::admin::Admin;
 use crate::admin::hot::Reach;
+use crate::frontend::{Event, Proxy, Stats};
 use crate::hotkeys::{HotKeys, Order};
+use crate::limits::Limits;
 use crate::migrate::Resizer;
-use crate::proxy::{Event, Proxy, Stats};
 use sheet::Sheet;
 
 const NAMED_KEYS: usize = 10;
@@ -32,17 +33,17 @@ pub async fn serve(
     headers: HeaderMap,
 ) -> Response {
     let Admin { proxy, resizer, .. } = &*site.admin;
-    let named = match login::check(&proxy.config(), peer.ip(), &headers) {
+    let named = match login::check(&site.admin.config(), peer.ip(), &headers) {
         Ok(()) => keys::report(&site.admin, Order::Rate, Reach::ThisProxy).await,
         Err(refusal @ Refusal::BadLogin) => return refusal.into_response(),
         Err(_) => Vec::new(),
     };
     let (mut sheet, stats) = (Sheet::default(), proxy.stats().await);
-    process(&mut sheet, proxy);
+    process(&mut sheet, proxy, &stats);
     commands(&mut sheet, &stats);
     nodes(&mut sheet, proxy, &stats);
-    connections(&mut sheet, proxy, &stats);
-    hot_keys(&mut sheet, &proxy.hot.keys, &named);
+    connections(&mut sheet, &site.admin.config().limits, &stats);
+    hot_keys(&mut sheet, proxy.hot_keys(), &named);
     resize(&mut sheet, resizer);
     match sheet.into_text() {
         Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
@@ -50,10 +51,10 @@ pub async fn serve(
     }
 }
 
-fn process(sheet: &mut Sheet, proxy: &Proxy) {
+fn process(sheet: &mut Sheet, proxy: &Proxy, stats: &Stats) {
     sheet.gauge("ringway_build_info", "Always 1.").by("version", [(env!("CARGO_PKG_VERSION"), true)]);
     sheet.gauge("ringway_uptime_seconds", "Time since the proxy started.").set(proxy.uptime().as_secs());
-    sheet.gauge("ringway_workers", "Threads that serve clients.").set(proxy.config().workers);
+    sheet.gauge("ringway_workers", "Threads that serve clients.").set(stats.clients_by_worker.len());
     if let Some(usage) = Usage::read() {
         sheet.counter("process_cpu_seconds", "User and system CPU time.").set(usage.cpu_seconds);
         sheet.gauge("process_resident_memory_bytes", "Resident memory.").set(usage.resident_bytes);
@@ -100,8 +101,7 @@ fn nodes(sheet: &mut Sheet, proxy: &Proxy, stats: &Stats) {
     sheet.histogram("ringway_node_duration_seconds", "Time that the node took to answer.").by("node", tallies());
 }
 
-fn connections(sheet: &mut Sheet, proxy: &Proxy, stats: &Stats) {
-    let limits = &proxy.config().limits;
+fn connections(sheet: &mut Sheet, limits: &Limits, stats: &Stats) {
     for (name, help, level) in [
         ("ringway_clients", "Connected clients.", stats.clients()),
         ("ringway_clients_limit", "The value of limits.clients.", limits.clients),

@@ -7,7 +7,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::proxy::Tally;
+use crate::frontend::Tally;
 use crate::web::text::printable;
 
 /// The counters live in the workers, so each scrape fills a new sheet from their sums.

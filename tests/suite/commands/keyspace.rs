@@ -174,3 +174,26 @@ fn commands_whose_key_is_not_their_first_argument_find_it() {
         }
     });
 }
+
+#[test]
+fn a_scan_misses_no_key_of_a_node_that_restarts_in_the_middle() {
+    let mut fleet = Fleet::start(1);
+    let mut client = fleet.client();
+    client.pipeline((0..2000).map(|number| format!("SET key:{number} v")));
+    let (mut cursor, mut seen, mut restarted) = ("0".to_owned(), std::collections::BTreeSet::new(), false);
+    loop {
+        let page = client.call(["SCAN", &cursor, "COUNT", "100"]);
+        seen.extend(page[1].texts());
+        cursor = page[0].text();
+        if cursor == "0" {
+            break;
+        }
+        if seen.len() > 1000 && !std::mem::replace(&mut restarted, true) {
+            fleet.nodes[0].client().ok("SAVE");
+            fleet.nodes[0].restart();
+            crate::support::eventually("the node is served", || client.call("DBSIZE") == 2000);
+        }
+    }
+    assert!(restarted);
+    assert_eq!(seen.len(), 2000);
+}

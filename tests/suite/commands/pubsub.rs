@@ -235,7 +235,7 @@ fn no_message_follows_the_reply_that_ends_a_subscription() {
 }
 
 #[test]
-fn a_message_that_comes_before_a_subscription_is_renewed_is_not_counted_as_heard() {
+fn a_subscriber_that_misses_a_message_is_not_counted_and_is_disconnected() {
     let node = Redis::start();
     let relay = Relay::to(&node.address());
     let proxy = Proxy::over([relay.address()]).yaml("timeout: 60s").start();
@@ -246,12 +246,11 @@ fn a_message_that_comes_before_a_subscription_is_renewed_is_not_counted_as_heard
     renewal.wait();
     assert_eq!(publisher.call("PUBLISH news missed"), 0);
     relay.resume();
-    eventually("the subscription is renewed", || publisher.call("PUBLISH news heard") == 1);
-    assert_eq!(listener.read().texts(), ["message", "news", "heard"]);
+    assert_eq!(listener.read_until_closed(), b"", "it has missed a message");
 }
 
 #[test]
-fn a_subscription_outlives_a_link_that_falls_silent() {
+fn a_subscriber_is_disconnected_when_its_link_falls_silent() {
     let node = Redis::start();
     let relay = Relay::to(&node.address());
     let proxy = Proxy::over([relay.address()]).yaml("workers: 1\ntimeout: 1s").start();
@@ -260,9 +259,49 @@ fn a_subscription_outlives_a_link_that_falls_silent() {
     let swallowed = relay.on_reply("first", Action::Stall);
     eventually("a message is swallowed", || node.client().call("PUBLISH news first") == 1);
     swallowed.wait();
-    eventually("messages come again", || {
-        node.client().call("PUBLISH news second");
-        !listener.is_silent_for(MOMENT)
-    });
+    assert_eq!(listener.read_until_closed(), b"");
+
+    let mut listener = proxy.client();
+    eventually("it subscribes again", || listener.call("SUBSCRIBE news").error().is_none());
+    node.client().call("PUBLISH news second");
     assert_eq!(listener.read().texts(), ["message", "news", "second"]);
+}
+
+#[test]
+fn a_burst_that_each_subscriber_could_take_on_one_redis_reaches_them_all() {
+    let fleet = Fleet::with(3, "workers: 1");
+    let mut readers: Vec<_> = (0..40).map(|channel| subscriber(&fleet, &format!("SUBSCRIBE c{channel}"))).collect();
+    let payload = "x".repeat(200_000);
+    let messages = (0..400).map(|number| vec!["PUBLISH".to_owned(), format!("c{}", number % 40), payload.clone()]);
+    let replies =
+        fleet.client().pipeline([vec!["MULTI".to_owned()]].into_iter().chain(messages).chain([vec!["EXEC".into()]]));
+    assert_eq!(replies[401].texts(), ["1"; 400]);
+    for reader in &mut readers {
+        assert!((0..10).all(|_| reader.read()[2].bytes().len() == payload.len()));
+    }
+}
+
+#[test]
+fn each_key_that_expires_during_a_resize_raises_one_event() {
+    let notifying = || Redis::with(&["--notify-keyspace-events", "Ex"]);
+    let (fleet, spare) = (Fleet::over(vec![notifying()], |setup| setup), notifying());
+    let mut listener = subscriber(&fleet, "SUBSCRIBE __keyevent@0__:expired");
+    let mut client = fleet.client();
+    // Among many keys that last, the old node is slow to notice those that do not. The new one has few, and is quick.
+    client.pipeline((0..3000).map(|number| format!("SET {{in0}}lasting:{number} v EX 1000")));
+    let mut keys: Vec<_> = (0..3000).map(|number| format!("brief:{number}")).collect();
+    client.pipeline(keys.iter().zip(0..).map(|(key, number)| format!("SET {key} v PX {}", 1 + number / 2)));
+    client.ok(format!("PROXY ADD {} NAME n1", spare.address()));
+    eventually("the change has ended", || *client.call("PROXY STATUS").field("state") == "idle");
+    eventually("all have expired", || {
+        client.pipeline(keys.iter().map(|key| ["EXISTS", key])).iter().all(|it| *it == 0)
+    });
+
+    let mut events = Vec::new();
+    while events.len() < keys.len() || !listener.is_silent_for(MOMENT) {
+        events.push(listener.read()[2].text());
+    }
+    events.sort();
+    keys.sort();
+    assert!(events == keys, "{} events for {} keys", events.len(), keys.len());
 }

@@ -142,3 +142,25 @@ fn prefixes_are_bounded_in_bytes() {
     let mut client = tracker(&fleet, &format!("BCAST PREFIX {}", "a".repeat(200_000)));
     client.fails(format!("CLIENT TRACKING ON BCAST PREFIX {}", "b".repeat(200_000)), "ERR a client can track at most");
 }
+
+#[test]
+fn a_read_is_tracked_when_the_command_that_asks_for_that_is_in_its_transaction() {
+    let fleet = Fleet::start(3);
+    for (before, inside) in [("CLIENT TRACKING ON OPTIN", "CLIENT CACHING YES"), ("PING", "CLIENT TRACKING ON")] {
+        let mut reader = fleet.client().resp3();
+        reader.call(before);
+        reader.pipeline(["MULTI", inside, "GET in1", "EXEC"]);
+        fleet.client().ok("SET in1 changed");
+        let push = reader.read();
+        assert_eq!((push[0].text(), push[1].texts()), ("invalidate".into(), vec!["in1".to_owned()]), "{inside}");
+    }
+}
+
+#[test]
+fn caching_no_ends_with_its_transaction() {
+    let fleet = Fleet::start(3);
+    let mut reader = fleet.client().resp3();
+    reader.pipeline(["CLIENT TRACKING ON OPTOUT", "MULTI", "CLIENT CACHING NO", "GET in0", "EXEC", "GET in1"]);
+    fleet.client().ok("SET in1 changed");
+    assert_eq!(reader.read()[1].texts(), ["in1"]);
+}

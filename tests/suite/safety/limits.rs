@@ -222,3 +222,42 @@ fn a_sort_whose_lookups_are_too_large_is_refused_before_they_are_made() {
     assert!(client.fails(format!("SORT list BY {}*", "x".repeat(100_000)), "CROSSSLOT").contains("too large"));
     assert_eq!(fleet.nodes.iter().map(|node| node.calls("dump")).sum::<u64>(), 1);
 }
+
+#[test]
+fn what_departed_clients_left_for_a_frozen_node_counts_against_the_memory() {
+    let fleet = crowded(3, "timeout: 60s\nlimits: {memory: 8mb}");
+    let (mut bystander, value) = (fleet.client(), "v".repeat(MB));
+    bystander.ok("SET in1 warm");
+    fleet.nodes[1].freeze();
+    let before = fleet.proxy.peak_memory();
+    for _ in 0..120 {
+        let mut leaver = fleet.client();
+        // It may be closed first, as the largest holder.
+        let _ = leaver.try_write([["PING"].wire(), ["SET", "in1", &value].wire()].concat());
+        let _ = leaver.try_read();
+    }
+    assert_served(&mut bystander);
+    assert!(fleet.proxy.peak_memory() < before + 64 * MB, "{} MB", fleet.proxy.peak_memory() / MB);
+}
+
+#[test]
+fn a_reply_that_is_too_large_for_its_node_fails_only_the_client_that_asked() {
+    let node = Redis::with(&["--client-output-buffer-limit", "normal 1mb 0 0"]);
+    let fleet = Fleet::over(vec![node], |setup| setup.yaml("workers: 1"));
+    let mut greedy = fleet.client();
+    greedy.pipeline((0..40).map(|_| ["RPUSH".to_owned(), "big".into(), "v".repeat(100_000)]));
+    let is_done = std::sync::atomic::AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for id in 0..4 {
+            let (mut bystander, is_done) = (fleet.client(), &is_done);
+            scope.spawn(move || {
+                for count in (1..).take_while(|_| !is_done.load(std::sync::atomic::Ordering::Relaxed)) {
+                    assert_eq!(bystander.call(format!("INCR count:{id}")), count);
+                }
+            });
+        }
+        let failures = (0..30).filter(|_| greedy.call("LRANGE big 0 -1").is_error("UNCERTAIN")).count();
+        is_done.store(true, std::sync::atomic::Ordering::Relaxed);
+        assert_eq!(failures, 30);
+    });
+}

@@ -209,3 +209,80 @@ fn a_node_takes_a_user_and_a_password_and_a_wrong_one_is_named() {
         client.call("GET k").error().is_some_and(|text| text.starts_with("NODEDOWN") && text.contains("WRONGPASS"))
     });
 }
+
+#[test]
+fn the_proxys_own_keys_and_channels_are_out_of_everybodys_reach() {
+    let fleet = Fleet::start(1);
+    let mut client = fleet.client();
+    client.call("LOCK.ACQUIRE lock 60000");
+    let stored = || fleet.nodes[0].client().call("MGET __ringway:fence __ringway:topology");
+    let before = stored();
+    assert_denied(
+        &mut client,
+        &[
+            "SET __ringway:fence 1",
+            "DEL __ringway:topology",
+            "MSET a 1 __ringway:fence 1",
+            "RENAME lock __ringway:fence",
+            "HGETALL __ringway:journal",
+            "EVAL 'return 1' 1 __ringway:fence",
+            "PUBLISH __ringway:x y",
+            "SUBSCRIBE __ringway:x",
+        ],
+    );
+    assert!(client.pipeline(["MULTI", "INCR __ringway:fence", "EXEC"])[2].is_error("EXECABORT"));
+    assert_eq!(stored(), before);
+    assert_eq!(client.call("GET __ringway:topology"), before[1]);
+}
+
+#[test]
+fn a_user_with_channels_reaches_what_it_would_on_redis() {
+    let users = "users: [{name: all, password: all-pw}, {name: news, password: news-pw, channels: ['news:*']}]";
+    let (fleet, oracle) = (Fleet::with(3, users), Redis::start());
+    oracle.client().ok("ACL SETUSER news on >news-pw ~* +@all resetchannels &news:*");
+    let channels = ["news:eu", "news:*", "news:e*", "pay", "*"];
+    for command in ["PUBLISH {} hi", "SUBSCRIBE {}", "SUBSCRIBE news:us {}", "PSUBSCRIBE {}"] {
+        for command in channels.map(|channel| command.replace("{}", channel)) {
+            let mut plain = oracle.client();
+            plain.ok("AUTH news news-pw");
+            let is_denied = login(&fleet.proxy, "news").call(&command).is_error("NOPERM");
+            assert_eq!(is_denied, plain.call(&command).is_error("NOPERM"), "{command}");
+        }
+    }
+    let (mut other, mut news) = (login(&fleet.proxy, "all"), login(&fleet.proxy, "news"));
+    other.call("SUBSCRIBE pay");
+    assert!(news.call("PUBSUB CHANNELS p*").items().is_empty());
+    assert_eq!(news.call("PUBSUB NUMSUB pay")[1], 0);
+    assert_denied(&mut news, &["EVAL 'return redis.call([[PUBLISH]], [[pay]], 1)' 0"]);
+}
+
+#[test]
+fn a_confined_user_cannot_forge_news_of_another_key() {
+    let fleet = Fleet::with(3, USERS);
+    let mut tenant = login(&fleet.proxy, "tenant");
+    assert_denied(&mut tenant, &["PUBLISH __keyevent@0__:expired theirs", "PUBLISH __keyspace@0__:theirs del"]);
+    assert_allowed(&mut tenant, &["PUBLISH __keyevent@0__:expired t:mine"]);
+}
+
+#[test]
+fn clients_that_never_log_in_give_up_their_places() {
+    let fleet = Fleet::with(1, &format!("{USERS}\nlimits: {{clients: 3, login_timeout: 1s}}"));
+    let mut app = login(&fleet.proxy, "app");
+    let (mut silent, mut chatty) = (fleet.client(), fleet.client());
+    eventually("the one that keeps talking is closed", || chatty.try_call("PING").is_err());
+    assert_eq!(silent.read_until_closed(), b"");
+    assert_served(&mut app);
+    eventually("there is room", || fleet.client().call("AUTH app app-pw") == "OK");
+}
+
+#[test]
+fn guessing_is_slowed_and_the_right_password_is_not() {
+    let fleet = Fleet::with(1, USERS);
+    let mut guessers: Vec<_> = (0..30).map(|_| fleet.client()).collect();
+    guessers.iter_mut().for_each(|guesser| guesser.send("AUTH app guess"));
+    guessers.iter_mut().for_each(|guesser| assert!(guesser.read().is_error("WRONGPASS")));
+    guessers[0].send("HELLO 3 AUTH app guess");
+    assert_served(&mut login(&fleet.proxy, "app"));
+    assert!(guessers[0].is_silent_for(crate::support::wait::MOMENT));
+    assert!(guessers[0].read().is_error("WRONGPASS"));
+}

@@ -1,0 +1,246 @@
+//! The task behind a link: it connects, writes batches, and hands out replies.
+
+use std::future::poll_fn;
+use std::os::fd::AsFd;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::io::AsyncWrite;
+use tokio::time::Sleep;
+
+use super::pipeline::Pipeline;
+use super::reply_wait::{self, Flight};
+use super::{Link, Owner, Purpose};
+use crate::backend::upstream::Connected;
+use crate::buffer::Buffer;
+use crate::error::{Error, LinkError};
+use crate::net::Stream;
+use crate::resp::{Frame, ReplyScanner};
+
+/// A link whose quickest round trip is under this is worth a [`reply_wait`]. On a longer one, the wait would end
+/// by the clock and not by a reply.
+const NEAR: Duration = Duration::from_micros(300);
+
+/// Reads in one turn, after which the sessions get theirs.
+const READS_PER_TURN: usize = 4;
+
+type Cause = Arc<str>;
+
+pub async fn run<O: Owner>(link: Rc<Link<O>>) {
+    let cause = loop {
+        let Connected { stream, id, generation } = match connect(&link).await {
+            Ok(connected) => connected,
+            Err(cause) => break cause,
+        };
+        link.id.set(Some(id.client));
+        let watcher = tokio::task::spawn_local(close_when_superseded(link.clone(), generation));
+        let (cause, pipeline) = {
+            let mut driver = Driver::new(&link, stream);
+            let cause = poll_fn(|cx| driver.poll(cx)).await;
+            (cause, driver.pipeline)
+        };
+        watcher.abort();
+        link.id.set(None);
+        link.asleep.set(false);
+        if !link.is_closed() {
+            tracing::debug!(node = %link.upstream.name(), %cause, "a link was lost");
+            link.upstream.suspect();
+        }
+        if !pipeline.is_empty() && link.purpose != Purpose::Feed {
+            link.upstream.abandon(id);
+        }
+        if link.purpose != Purpose::Shared {
+            link.close(&cause);
+        }
+        fail_in_flight(&link, pipeline, &cause);
+        if link.is_closed() || link.queued.borrow().is_empty() {
+            break cause;
+        }
+    };
+    link.close(&cause);
+    link.owner.set_time(Instant::now());
+    let error = link.upstream.not_sent(cause).into();
+    link.queued.take().drain(|waiter, request, _| link.owner.deliver(waiter, request, Err(&error)));
+    link.owner.closed();
+}
+
+async fn connect<O: Owner>(link: &Link<O>) -> Result<Connected, Cause> {
+    // Boxed, because the handshake's state is large and the task outlives it by far.
+    let mut connecting = Box::pin(link.upstream.connect_link(link.protocol, link.db));
+    poll_fn(|cx| {
+        link.driver.borrow_mut().clone_from(cx.waker());
+        let closed = link.closed.borrow().clone();
+        closed.map_or_else(|| connecting.as_mut().poll(cx), |cause| Poll::Ready(Err(cause)))
+    })
+    .await
+}
+
+async fn close_when_superseded<O: Owner>(link: Rc<Link<O>>, generation: u64) {
+    link.upstream.superseded(generation).await;
+    link.close("its server has been replaced, or is no longer a primary");
+}
+
+fn fail_in_flight<O: Owner>(link: &Link<O>, pipeline: Pipeline<O::Waiter>, cause: &Cause) {
+    let not_sent = Error::from(link.upstream.not_sent(cause.clone()));
+    let maybe_ran = LinkError::MaybeRan { node: link.upstream.name().clone(), cause: cause.clone() }.into();
+    link.in_flight_size.set(0);
+    link.owner.set_time(Instant::now());
+    pipeline.abandon(|waiter, request, may_have_run| {
+        link.owner.deliver(waiter, request, Err(if may_have_run { &maybe_ran } else { &not_sent }));
+    });
+}
+
+struct Driver<'a, O: Owner> {
+    link: &'a Link<O>,
+    stream: Stream,
+    pipeline: Pipeline<O::Waiter>,
+    input: Buffer,
+    scanner: ReplyScanner,
+    /// TLS may hold back part of what it was given.
+    unflushed: bool,
+    /// When the oldest request last got anywhere.
+    progress: Instant,
+    /// When a batch went out on an idle link, until its first reply comes.
+    probe: Option<Instant>,
+    near: bool,
+    /// Only a shared link has one.
+    flight: Option<Flight>,
+    /// One timer serves every request: it is set again only when it has fired.
+    timer: Pin<Box<Sleep>>,
+    /// The patience with which the timer was set, if it is running.
+    armed: Option<Duration>,
+}
+
+impl<'a, O: Owner> Driver<'a, O> {
+    fn new(link: &'a Link<O>, stream: Stream) -> Self {
+        let socket = (link.purpose == Purpose::Shared).then(|| stream.as_fd().try_clone_to_owned());
+        Self {
+            flight: socket.and_then(Result::ok).map(Flight::new),
+            link,
+            stream,
+            pipeline: Pipeline::default(),
+            input: Buffer::default(),
+            scanner: ReplyScanner::default(),
+            unflushed: false,
+            progress: Instant::now(),
+            probe: None,
+            near: false,
+            timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
+            armed: None,
+        }
+    }
+
+    /// Ready with the reason once the connection is of no more use.
+    fn poll(&mut self, cx: &mut Context) -> Poll<Cause> {
+        self.link.asleep.set(false);
+        // Reading comes first, so that nothing is written to a node that is already known to have hung up.
+        let turn = self.check_open().and_then(|()| self.read(cx)).and_then(|()| self.write(cx));
+        if let Some(flight) = self.flight.as_ref().filter(|_| self.near) {
+            if self.pipeline.is_empty() { flight.end() } else { flight.start(self.progress) }
+        }
+        match turn.and_then(|()| self.check_timeout(cx)) {
+            Ok(()) => Poll::Pending,
+            Err(cause) => Poll::Ready(cause),
+        }
+    }
+
+    fn check_open(&self) -> Result<(), Cause> {
+        self.link.closed.borrow().clone().map_or(Ok(()), Err)
+    }
+
+    fn read(&mut self, cx: &mut Context) -> Result<(), Cause> {
+        for _ in 0..READS_PER_TURN {
+            match self.input.poll_fill(&mut self.stream, cx) {
+                Poll::Pending => return Ok(()),
+                Poll::Ready(Ok(0)) => return Err("it closed the connection".into()),
+                Poll::Ready(Ok(_)) => self.deliver()?,
+                Poll::Ready(Err(error)) => return Err(error.to_string().into()),
+            }
+        }
+        // Polling this once has the task woken after the runtime has looked for other work.
+        let _ = pin!(tokio::task::yield_now()).poll(cx);
+        Ok(())
+    }
+
+    fn deliver(&mut self) -> Result<(), Cause> {
+        let (link, now) = (self.link, Instant::now());
+        self.progress = now;
+        if let Some(sent) = self.probe.take() {
+            self.near |= now - sent < NEAR;
+            if self.near && self.flight.is_some() {
+                reply_wait::note_round_trip(now - sent);
+            }
+        }
+        link.owner.set_time(now);
+        let mut rest = self.input.bytes();
+        while let Some(len) = self.scanner.scan(rest).map_err(|error| error.to_string())? {
+            let reply = Frame::new(&rest[..len]);
+            rest = &rest[len..];
+            if reply.is_push() && !(link.purpose == Purpose::Feed && is_confirmation(reply)) {
+                link.owner.push(reply);
+                continue;
+            }
+            self.pipeline
+                .answer(reply, |waiter, request, answer| link.owner.deliver(waiter, request, answer))
+                .map_err(|_| "it sent a reply that no request accounts for")?;
+        }
+        self.input.consume(self.input.len() - rest.len());
+        self.pipeline.forget_answered();
+        Ok(())
+    }
+
+    fn write(&mut self, cx: &mut Context) -> Result<(), Cause> {
+        {
+            let mut queued = self.link.queued.borrow_mut();
+            if !queued.is_empty() {
+                if self.pipeline.is_empty() {
+                    self.progress = Instant::now();
+                    self.probe = Some(self.progress);
+                }
+                self.pipeline.admit(&mut queued);
+            }
+        }
+        self.link.asleep.set(true);
+        self.link.in_flight_size.set(self.pipeline.size());
+        let mut first = true;
+        while !self.pipeline.unwritten().is_empty() {
+            let Poll::Ready(wrote) = Pin::new(&mut self.stream).poll_write(cx, self.pipeline.unwritten()) else {
+                return Ok(());
+            };
+            let len = wrote.map_err(|error| error.to_string())?;
+            self.unflushed = true;
+            let whole = std::mem::take(&mut first) && len == self.pipeline.unwritten().len();
+            if self.pipeline.wrote(len) && !whole {
+                self.progress = Instant::now();
+            }
+        }
+        if self.unflushed
+            && let Poll::Ready(flushed) = Pin::new(&mut self.stream).poll_flush(cx)
+        {
+            self.unflushed = false;
+            flushed.map_err(|error| error.to_string())?;
+        }
+        Ok(())
+    }
+
+    fn check_timeout(&mut self, cx: &mut Context) -> Result<(), Cause> {
+        let Some(patience) = self.link.patience.get().filter(|_| !self.pipeline.is_empty()) else { return Ok(()) };
+        while self.armed != Some(patience) || self.timer.as_mut().poll(cx).is_ready() {
+            let timeout = self.link.upstream.timeout();
+            let Some(deadline) = self.progress.checked_add(timeout.saturating_add(patience)) else { return Ok(()) };
+            if Instant::now() >= deadline {
+                return Err(format!("timed out after {timeout:?}").into());
+            }
+            self.timer.as_mut().reset(deadline.into());
+            self.armed = Some(patience);
+        }
+        Ok(())
+    }
+}
+
+fn is_confirmation(push: Frame) -> bool {
+    push.item(0).and_then(|kind| kind.bytes()).is_some_and(|kind| kind.ends_with(b"subscribe"))
+}

@@ -1,0 +1,131 @@
+//! A pipelined connection to a node, as its worker holds it.
+
+mod driver;
+mod pipeline;
+pub mod reply_wait;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use self::pipeline::Batch;
+use super::upstream::Upstream;
+use crate::error::Error;
+use crate::resp::{Frame, Protocol};
+
+/// Who gets what a link reads. Its methods may send on any link, this one included.
+pub trait Owner: 'static {
+    type Waiter;
+
+    /// The time, before each run of deliveries.
+    fn set_time(&self, now: Instant);
+    fn deliver(&self, waiter: Self::Waiter, request: &[u8], answer: Result<Frame, &Error>);
+    fn push(&self, push: Frame);
+    /// The link is closed for good, and has failed all of its waiters.
+    fn closed(&self);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Carries no state, so what was never written survives the loss of the connection.
+    Shared,
+    Dedicated,
+    /// Speaks RESP3 and listens for pushes. Each subscription command names one channel, and its confirmation
+    /// counts as its reply.
+    Feed,
+}
+
+/// A pipelined connection to a node. It connects in the background, and requests wait for its handshake.
+pub struct Link<O: Owner> {
+    owner: O,
+    upstream: Arc<Upstream>,
+    purpose: Purpose,
+    protocol: Protocol,
+    db: u32,
+    queued: RefCell<Batch<O::Waiter>>,
+    driver: RefCell<Waker>,
+    /// The driver must be woken for a new request. Otherwise it is running, or about to.
+    asleep: Cell<bool>,
+    closed: RefCell<Option<Arc<str>>>,
+    /// Added to the timeout; `None` waits for ever.
+    patience: Cell<Option<Duration>>,
+    id: Cell<Option<i64>>,
+    in_flight_size: Cell<usize>,
+}
+
+impl<O: Owner> Link<O> {
+    pub fn open(upstream: Arc<Upstream>, purpose: Purpose, protocol: Protocol, db: u32, owner: O) -> Rc<Self> {
+        let link = Rc::new(Self {
+            owner,
+            upstream,
+            purpose,
+            protocol,
+            db,
+            queued: RefCell::default(),
+            driver: RefCell::new(Waker::noop().clone()),
+            asleep: Cell::new(false),
+            closed: RefCell::default(),
+            patience: Cell::new(Some(Duration::ZERO)),
+            id: Cell::new(None),
+            in_flight_size: Cell::new(0),
+        });
+        tokio::task::spawn_local(driver::run(link.clone()));
+        link
+    }
+
+    /// Queues `requests`, which must get exactly `skip + 1` replies. The waiter gets the last one.
+    #[inline(always)]
+    pub fn send(&self, requests: &[u8], skip: usize, waiter: O::Waiter) {
+        if self.is_closed() {
+            return self.refuse(requests, waiter);
+        }
+        self.queued.borrow_mut().push(requests, skip, waiter);
+        if self.asleep.replace(false) {
+            self.driver.borrow().wake_by_ref();
+        }
+    }
+
+    #[cold]
+    fn refuse(&self, requests: &[u8], waiter: O::Waiter) {
+        let cause = self.closed.borrow().clone().unwrap_or_default();
+        self.owner.deliver(waiter, requests, Err(&self.upstream.not_sent(cause).into()));
+    }
+
+    /// Drops the connection. Whatever is in flight fails with `cause`.
+    pub fn close(&self, cause: &str) {
+        self.closed.borrow_mut().get_or_insert_with(|| cause.into());
+        self.driver.borrow().wake_by_ref();
+    }
+
+    pub fn owner(&self) -> &O {
+        &self.owner
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.closed.borrow().is_some()
+    }
+
+    #[inline]
+    pub fn serves(&self, protocol: Protocol, db: u32) -> bool {
+        self.db == db && self.protocol == protocol
+    }
+
+    /// The connection's `CLIENT ID` on the node, once it is connected.
+    pub fn id(&self) -> Option<i64> {
+        self.id.get()
+    }
+
+    /// Lets replies take this much longer than the timeout, or with `None` any time at all.
+    pub fn set_patience(&self, patience: Option<Duration>) {
+        self.patience.set(patience);
+        self.driver.borrow().wake_by_ref();
+    }
+
+    /// The bytes of the requests that have no reply yet.
+    pub fn backlog(&self) -> usize {
+        self.queued.borrow().size() + self.in_flight_size.get()
+    }
+}

@@ -1,0 +1,69 @@
+//! One worker's counters. They are plain cells, which are added up only when somebody asks.
+
+use std::cell::{Cell, RefCell};
+
+use crate::backend::Tally;
+use crate::command::Spec;
+use crate::error::CODES;
+use crate::recipes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    BytesIn,
+    BytesOut,
+    /// Over `limits.clients`, or not local in protected mode.
+    ClientRefused,
+    /// Closed for passing a limit.
+    ClientShed,
+    ProtocolError,
+    AuthFailure,
+    /// An unknown command, or a wrong number of arguments.
+    Rejected,
+    /// A command or a transaction that ran on several nodes.
+    Split,
+    /// A move that was finished from the journal.
+    Replayed,
+}
+
+pub const EVENTS: usize = Event::Replayed as usize + 1;
+
+#[derive(Default)]
+pub struct Counters {
+    pub(super) events: [Cell<u64>; EVENTS],
+    pub(super) errors: [Cell<u64>; CODES.len()],
+    pub(super) recipes: [Cell<u64>; recipes::Outcome::ALL.len()],
+    /// By the command's id.
+    pub(super) commands: RefCell<Vec<Option<Box<Named>>>>,
+}
+
+type Named = (&'static str, Tally);
+
+impl Counters {
+    pub fn count(&self, event: Event) {
+        self.add(event, 1);
+    }
+
+    #[inline]
+    pub fn add(&self, event: Event, amount: usize) {
+        self.events[event as usize].update(|count| count + amount as u64);
+    }
+
+    pub fn recipe(&self, outcome: recipes::Outcome) {
+        self.recipes[outcome as usize].update(|count| count + 1);
+    }
+
+    #[inline]
+    pub fn command(&self, spec: &'static Spec, micros: u64, failed: bool) {
+        let (mut commands, id) = (self.commands.borrow_mut(), usize::from(spec.id));
+        if id >= commands.len() {
+            commands.resize(id + 1, None);
+        }
+        commands[id].get_or_insert_with(|| Box::new((spec.name, Tally::default()))).1.add(micros, failed);
+    }
+
+    #[cold]
+    pub fn error(&self, code: &str) {
+        let index = CODES.iter().position(|known| *known == code);
+        self.errors[index.unwrap_or(CODES.len() - 1)].update(|count| count + 1);
+    }
+}

@@ -1,0 +1,206 @@
+//! Counting a command's keys, charging them to their clamps, and telling the cache what the command may change.
+
+use std::cell::RefCell;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::unanswered::Unanswered;
+use crate::backend::Clock;
+use crate::command::{Command, Flags, Recipe, Serve, Split};
+use crate::error::{Error, Result, quote};
+use crate::hotkeys::{Access, Cache, HotKeys, LocalCounter, LocalPolicy, Ticket, Writing};
+use crate::resp::Frame;
+use crate::ring::Ring;
+use crate::session::Client;
+
+/// The tickets that are kept room for between commands.
+const KEPT_TICKETS: usize = 1024;
+
+/// One worker's.
+pub struct Admission(pub(super) RefCell<State>);
+
+pub(super) struct State {
+    pub counter: LocalCounter,
+    pub policy: LocalPolicy,
+    pub unanswered: Unanswered,
+    /// One for each key of the command that is being admitted.
+    tickets: Vec<Ticket>,
+}
+
+/// What a command carries from its admission to its reply.
+pub struct Admitted {
+    /// That of its first key.
+    pub(super) ticket: Ticket,
+    /// For a write, the policy's version when it was admitted.
+    written_under: Option<NonZeroU32>,
+    /// The place in [`Unanswered`] of a plain read of a key that the cache covers.
+    pub(super) cacheable: Option<u16>,
+    more: Option<Box<More>>,
+}
+
+/// What only some commands carry.
+#[derive(Default)]
+struct More {
+    /// A ticket for each element of the reply.
+    elements: SmallVec<[Ticket; 32]>,
+    unanswered: Vec<u16>,
+    writing: Writing,
+}
+
+impl Admitted {
+    /// Whether the cache may want to answer it.
+    #[inline]
+    pub fn is_cacheable(&self) -> bool {
+        self.cacheable.is_some()
+    }
+}
+
+impl Default for Admitted {
+    #[inline]
+    fn default() -> Self {
+        Self { ticket: Ticket::NONE, written_under: None, cacheable: None, more: None }
+    }
+}
+
+impl Admission {
+    pub fn new(hot: &Arc<HotKeys>) -> Self {
+        let (counter, policy) = (LocalCounter::new(hot, Instant::now()), LocalPolicy::new(hot));
+        Self(RefCell::new(State { counter, policy, unanswered: Unanswered::default(), tickets: Vec::new() }))
+    }
+
+    /// Called once for every command that is about to be served; for a transaction, at its `EXEC`.
+    pub fn admit(&self, client: &Client, command: Command, ring: &Ring, clock: &Clock) -> Result<Admitted> {
+        self.admit_freely(command).map_or_else(|| self.0.borrow_mut().examine(client, command, ring, clock), Ok)
+    }
+
+    /// Does the same for a command with one key while there is no clamp or cache, and otherwise nothing.
+    #[inline(always)]
+    pub fn admit_freely(&self, command: Command) -> Option<Admitted> {
+        let state = &mut *self.0.borrow_mut();
+        if state.policy.is_active() || !command.spec.sole_key {
+            return None;
+        }
+        let access = access(command, 1);
+        let written_under = (access == Access::Write).then(|| state.policy.version());
+        Some(Admitted {
+            ticket: state.counter.touch(command.db, command.arg(1), access),
+            written_under,
+            ..Admitted::default()
+        })
+    }
+
+    /// Called with every command's reply, before the client can see it.
+    #[inline]
+    pub fn finished(&self, admitted: Admitted, reply: Frame) {
+        let state = &mut *self.0.borrow_mut();
+        // A cache that was set up while this write was in flight has not heard of it.
+        if let Some(version) = admitted.written_under
+            && state.policy.is_active()
+            && state.policy.version() != version
+        {
+            state.policy.cache().inspect(|cache| cache.invalidate_everything());
+        }
+        if let Some(place) = admitted.cacheable {
+            state.unanswered.leave(place);
+        }
+        match admitted.more {
+            None => state.counter.replied(admitted.ticket, reply.raw().len()),
+            Some(more) => state.finish(admitted.ticket, &more, reply),
+        }
+    }
+}
+
+impl State {
+    #[inline(never)]
+    fn examine(&mut self, client: &Client, command: Command, ring: &Ring, clock: &Clock) -> Result<Admitted> {
+        let (session, mut admitted, mut more) = (client.session.borrow(), Admitted::default(), More::default());
+        self.tickets.clear();
+        self.tickets.shrink_to(KEPT_TICKETS);
+        for each in session.expand(command) {
+            let first = self.tickets.len();
+            self.count(each);
+            if each.spec.flags.has(Flags::WRITE) {
+                admitted.written_under = Some(self.policy.version());
+            }
+            if command.is_exec() {
+                more.elements.push(self.tickets.get(first).copied().unwrap_or(Ticket::NONE));
+            }
+        }
+        if let Err(over) = self.policy.charge(|| clock.instant()) {
+            self.counter.clamped(self.tickets[over.position]);
+            let key = session.keys_of(command).nth(over.position).map_or_else(String::new, |(_, key)| quote(key));
+            return Err(Error::Throttled {
+                key: key.into(),
+                per_second: over.per_second,
+                retry_after: over.retry_after,
+            });
+        }
+
+        admitted.ticket = self.tickets.first().copied().unwrap_or(Ticket::NONE);
+        if command.spec.serve == Serve::Split(Split::Mget) {
+            more.elements.extend_from_slice(&self.tickets);
+        }
+        if let Some(cache) = self.policy.cache() {
+            let mut enter = |key: &[u8]| self.unanswered.enter(client.id, key);
+            if command.spec.sole_key && command.spec.flags.has(Flags::CACHEABLE) {
+                admitted.cacheable = cache.covers(command.arg(1)).then(|| enter(command.arg(1)));
+            } else {
+                session.expand(command).for_each(|each| more.announce(each, ring, cache, &mut enter));
+            }
+        }
+        if !(more.elements.is_empty() && more.unanswered.is_empty() && more.writing.is_empty()) {
+            admitted.more = Some(Box::new(more));
+        }
+        Ok(admitted)
+    }
+
+    fn count(&mut self, command: Command) {
+        // Refusing these would keep a lock from those who wait for it, or take it from its holder.
+        let exempt = matches!(command.spec.serve, Serve::Recipe(Recipe::LockRelease | Recipe::LockExtend));
+        let mut count = |index| {
+            let (key, access) = (command.arg(index), access(command, index));
+            if !exempt {
+                self.policy.claim(command.db, key, access, self.tickets.len());
+            }
+            self.tickets.push(self.counter.touch(command.db, key, access));
+        };
+        if command.spec.sole_key { count(1) } else { command.spec.keys(command.request).for_each(count) }
+    }
+
+    fn finish(&mut self, first: Ticket, more: &More, reply: Frame) {
+        more.unanswered.iter().for_each(|&place| self.unanswered.leave(place));
+        if more.elements.is_empty() {
+            return self.counter.replied(first, reply.raw().len());
+        }
+        for (&ticket, element) in more.elements.iter().zip(reply.items()) {
+            self.counter.replied(ticket, element.raw().len());
+        }
+    }
+}
+
+impl More {
+    fn announce(&mut self, command: Command, ring: &Ring, cache: &Cache, enter: &mut impl FnMut(&[u8]) -> u16) {
+        let (keys, writes) = (command.spec.keys(command.request), command.spec.flags.has(Flags::WRITE));
+        if writes && keys.len() == 0 {
+            cache.write_everything(&mut self.writing);
+        }
+        for index in keys {
+            let key = command.arg(index);
+            if writes && matches!(command.spec.serve, Serve::Eval | Serve::Evalsha | Serve::Fcall) {
+                cache.write_token(&mut self.writing, ring.token(command.db, key));
+            } else if access(command, index) == Access::Write {
+                cache.write_key(&mut self.writing, key);
+            } else if cache.covers(key) {
+                self.unanswered.push(enter(key));
+            }
+        }
+    }
+}
+
+#[inline]
+fn access(command: Command, index: usize) -> Access {
+    if command.spec.writes_key(command.request, index) { Access::Write } else { Access::Read }
+}

@@ -1,0 +1,106 @@
+//! MONITOR: the commands that this proxy's clients send, as they send them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use tokio::sync::broadcast;
+use tokio::task::AbortHandle;
+
+use super::slowlog::shown_arguments;
+use crate::command::{Command, Flags, Serve};
+use crate::session::{Client, Ending};
+
+/// The lines that a viewer's worker may be behind, and the length at which one is cut short.
+const MAX_BACKLOG: usize = 16 * 1024;
+const MAX_LINE_LEN: usize = 8 * 1024;
+
+/// The whole process's.
+pub struct MonitorLines {
+    viewers: AtomicUsize,
+    lines: broadcast::Sender<Arc<[u8]>>,
+}
+
+impl Default for MonitorLines {
+    fn default() -> Self {
+        Self { viewers: AtomicUsize::new(0), lines: broadcast::Sender::new(MAX_BACKLOG) }
+    }
+}
+
+/// One worker's.
+pub struct Monitors {
+    shared: Arc<MonitorLines>,
+    /// The task that passes lines to each client, by its id.
+    viewers: RefCell<HashMap<u64, AbortHandle>>,
+}
+
+impl Monitors {
+    pub fn new(shared: Arc<MonitorLines>) -> Self {
+        Self { shared, viewers: RefCell::default() }
+    }
+
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.shared.viewers.load(Relaxed) > 0
+    }
+
+    pub fn start(&self, client: &Rc<Client>) {
+        // A client that is gone would never stop viewing.
+        if client.ending() == Ending::Now || std::mem::replace(&mut client.session.borrow_mut().is_monitoring, true) {
+            return;
+        }
+        let (mut lines, viewer) = (self.shared.lines.subscribe(), client.clone());
+        self.shared.viewers.fetch_add(1, Relaxed);
+        let task = tokio::task::spawn_local(async move {
+            while let Ok(line) = lines.recv().await {
+                viewer.broadcast(&line);
+            }
+            viewer.shed("the backlog of MONITOR");
+        });
+        self.viewers.borrow_mut().insert(client.id, task.abort_handle());
+    }
+
+    pub fn stop(&self, client: &Client) {
+        if let Some(task) = self.viewers.borrow_mut().remove(&client.id) {
+            task.abort();
+            self.shared.viewers.fetch_sub(1, Relaxed);
+            client.session.borrow_mut().is_monitoring = false;
+        }
+    }
+
+    pub fn show(&self, client: &Client, command: Command) {
+        if !self.any() || command.spec.flags.has(Flags::ADMIN) || matches!(command.spec.serve, Serve::Refused(_)) {
+            return;
+        }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let mut line =
+            format!("+{}.{:06} [{} {}]", now.as_secs(), now.subsec_micros(), command.db, client.peer).into_bytes();
+        for arg in shown_arguments(command.spec, command.request.args()) {
+            if line.len() >= MAX_LINE_LEN {
+                line.extend_from_slice(b" ...");
+                break;
+            }
+            append_argument(&arg[..arg.len().min(MAX_LINE_LEN)], &mut line);
+        }
+        line.extend_from_slice(b"\r\n");
+        // It fails only if the last viewer has just left.
+        drop(self.shared.lines.send(line.into()));
+    }
+}
+
+/// Appends a space and the argument, quoted as Redis does it.
+fn append_argument(arg: &[u8], line: &mut Vec<u8>) {
+    line.extend_from_slice(b" \"");
+    for &byte in arg {
+        match byte {
+            b'\'' => line.push(byte),
+            0x07 => line.extend_from_slice(b"\\a"),
+            0x08 => line.extend_from_slice(b"\\b"),
+            _ => line.extend(byte.escape_ascii()),
+        }
+    }
+    line.push(b'"');
+}

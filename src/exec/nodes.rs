@@ -1,0 +1,69 @@
+//! The nodes as one command reaches them: by one topology, and on its client's links.
+
+use std::rc::Rc;
+
+use super::routes::Routes;
+use super::waiter::{SharedLink, exchange};
+use crate::backend::success;
+use crate::command::{Command, Flags};
+use crate::error::{Error, LinkError, Result};
+use crate::resp::requests::{request, transaction};
+use crate::resp::{Protocol, Reply};
+use crate::session::Client;
+
+#[derive(Clone)]
+pub struct Nodes {
+    pub routes: Rc<Routes>,
+    pub client: Rc<Client>,
+    pub protocol: Protocol,
+    pub db: u32,
+    /// The nodes that it uses count as written to, for `WAIT`.
+    pub writes: bool,
+}
+
+impl Nodes {
+    pub fn new(routes: Rc<Routes>, client: &Rc<Client>, command: Command) -> Self {
+        let (protocol, writes) = (client.session.borrow().protocol, command.spec.flags.has(Flags::WRITE));
+        Self { routes, client: client.clone(), protocol, db: command.db, writes }
+    }
+
+    pub fn locate(&self, key: &[u8]) -> usize {
+        self.routes.ring().locate(self.db, key)
+    }
+
+    #[inline]
+    pub fn link(&self, node: usize, db: u32) -> Result<Rc<SharedLink>, LinkError> {
+        let links = &self.routes.nodes[node];
+        if self.writes {
+            self.client.wrote_to.update(|nodes| nodes | links.bit);
+        }
+        links.link(self.client.id, self.protocol, db)
+    }
+
+    /// Sends one command to a node at once. An error reply is an `Err`.
+    pub fn ask(&self, node: usize, args: &[&[u8]]) -> impl Future<Output = Result<Reply>> + use<> {
+        self.send(node, self.db, &request(args), 0)
+    }
+
+    /// The same for commands that run as one transaction. It fails if any of them does.
+    pub fn ask_atomically(&self, node: usize, commands: &[Vec<u8>]) -> impl Future<Output = Result<Reply>> + use<> {
+        let asked = self.send(node, self.db, &transaction(commands), commands.len() + 1);
+        async {
+            let replies = asked.await?;
+            let failed = replies.frame().items().find_map(Error::of_reply);
+            failed.map_or(Ok(replies), Err)
+        }
+    }
+
+    /// The same for requests in wire form, which get `skip` replies before the one that counts.
+    pub fn send(
+        &self,
+        node: usize,
+        db: u32,
+        requests: &[u8],
+        skip: usize,
+    ) -> impl Future<Output = Result<Reply>> + use<> {
+        let sent = self.link(node, db).map(|link| exchange(&link, requests, skip));
+        async { success(sent?.await) }
+    }
+}

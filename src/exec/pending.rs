@@ -1,0 +1,101 @@
+//! A client's command from the moment that it is taken to its reply.
+
+use std::rc::Rc;
+
+use super::counters::Counters;
+use super::gate::Gate;
+use super::hot::{Admission, Admitted};
+use super::slowlog::SlowlogWriter;
+use crate::backend::Clock;
+use crate::command::Spec;
+use crate::error::{Error, Result, code_of};
+use crate::resp::{Frame, Value};
+use crate::session::{Client, Slot};
+
+/// It is kept small, and the functions that pass it on are inlined, because copying it is a large part of what a
+/// plain command costs.
+pub struct Pending {
+    pub client: Rc<Client>,
+    pub spec: &'static Spec,
+    slot: Slot,
+    /// The low bits of the worker's time.
+    started: u32,
+    size: u32,
+    /// A blocking command has no slot: it neither keeps pushes waiting nor counts as in flight.
+    blocks: bool,
+    /// `CLIENT REPLY` has turned its reply off.
+    pub muted: bool,
+    pub admitted: Admitted,
+}
+
+/// All that has to hear of a command's start and end. Every [`Pending`] that it begins must be finished by it.
+pub struct Books {
+    pub clock: Rc<Clock>,
+    pub gate: Rc<Gate>,
+    pub counters: Rc<Counters>,
+    pub admission: Rc<Admission>,
+    pub slowlog: SlowlogWriter,
+}
+
+impl Books {
+    /// `size` is the bytes that the command puts on the links, or `None` if it blocks.
+    #[inline(always)]
+    pub fn begin(&self, client: &Rc<Client>, spec: &'static Spec, admitted: Admitted, size: Option<usize>) -> Pending {
+        let (blocks, size) = (size.is_none(), u32::try_from(size.unwrap_or(0)).unwrap_or(u32::MAX));
+        let mut slot = Slot::default();
+        if !blocks {
+            self.gate.begin();
+            slot = client.outbox.borrow_mut().reserve(size);
+        }
+        let started = self.clock.now() as u32;
+        Pending { client: client.clone(), spec, slot, started, size, blocks, muted: false, admitted }
+    }
+
+    /// Microseconds since the command was taken.
+    #[inline]
+    pub fn age(&self, pending: &Pending) -> u64 {
+        (self.clock.now() as u32).wrapping_sub(pending.started).into()
+    }
+
+    /// Passes on a node's reply. `request` is only for the slow log, and may be cut short.
+    #[inline]
+    pub fn finish(&self, pending: Pending, request: &[u8], reply: Frame) {
+        if reply.kind() == b'-' {
+            self.counters.error(code_of(reply.error().unwrap_or_default()));
+        }
+        self.close(pending, request, reply);
+    }
+
+    #[cold]
+    pub fn fail(&self, pending: Pending, request: &[u8], error: &Error) {
+        self.counters.error(error.code());
+        let reply = pending.client.encode(&Value::Error(error.text()));
+        self.close(pending, request, Frame::new(&reply));
+    }
+
+    pub fn finish_with(&self, pending: Pending, request: &[u8], result: Result) {
+        match result {
+            Ok(value) => {
+                let reply = value.into_reply(pending.client.session.borrow().protocol);
+                self.finish(pending, request, reply.frame());
+            }
+            Err(error) => self.fail(pending, request, &error),
+        }
+    }
+
+    #[inline(always)]
+    fn close(&self, pending: Pending, request: &[u8], reply: Frame) {
+        let micros = if pending.blocks { 0 } else { self.age(&pending) };
+        let Pending { client, spec, slot, size, blocks, muted, admitted, .. } = pending;
+        self.admission.finished(admitted, reply);
+        let bytes = if muted { &[] } else { reply.raw() };
+        if blocks {
+            client.push(bytes);
+        } else {
+            client.answer(slot, size, bytes);
+            self.gate.end();
+        }
+        self.counters.command(spec, micros, reply.kind() == b'-');
+        self.slowlog.consider(&client, spec, request, micros);
+    }
+}

@@ -1,0 +1,68 @@
+//! The state that all workers have in common. Each worker's parts are handed their own pieces of it when it starts.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use super::across::journal::Journal;
+use super::admin::AdminLine;
+use super::audit::Audit;
+use super::hot::Heard;
+use super::info::Reporter;
+use super::monitor::MonitorLines;
+use super::script_memory::ScriptMemory;
+use super::settings::Settings;
+use super::slowlog::Slowlog;
+use super::stats::Meter;
+use crate::backend::Allowance;
+use crate::hotkeys::HotKeys;
+use crate::mailbox::Mailboxes;
+use crate::pubsub::Census;
+use crate::session::{Clients, FailedLogins};
+
+#[derive(Clone)]
+pub struct Shared {
+    pub started: Instant,
+    pub hot_keys: Arc<HotKeys>,
+    pub meter: Arc<Meter>,
+    pub audit: Arc<Audit>,
+    pub admin: Arc<AdminLine>,
+    pub failed_logins: Arc<FailedLogins>,
+    pub(super) clients: Arc<Mailboxes<Clients>>,
+    pub(super) reporter: Arc<Reporter>,
+    pub(super) census: Arc<Census>,
+    pub(super) scripts: Arc<ScriptMemory>,
+    pub(super) allowance: Arc<Allowance>,
+    pub(super) heard: Arc<Heard>,
+    pub(super) slowlog: Arc<Slowlog>,
+    pub(super) monitor_lines: Arc<MonitorLines>,
+    pub(super) journal: Arc<Journal>,
+}
+
+impl Shared {
+    /// `PROXY` commands will run on the caller's runtime.
+    pub fn new(settings: &Settings) -> Self {
+        let (started, workers) = (Instant::now(), settings.workers);
+        let (allowance, census, scripts): (Arc<Allowance>, Arc<Census>, Arc<ScriptMemory>) = Default::default();
+        let meter = Arc::new(Meter::new(workers, allowance.clone()));
+        let run_id = format!("{:032x}{:08x}", fastrand::u128(..), fastrand::u32(..));
+        let reporter =
+            Reporter { started, run_id, meter: meter.clone(), census: census.clone(), scripts: scripts.clone() };
+        Self {
+            started,
+            hot_keys: HotKeys::new(&settings.hotkeys, started),
+            meter,
+            audit: Arc::new(Audit::new(workers)),
+            admin: Arc::new(AdminLine { admin: OnceLock::new(), main: tokio::runtime::Handle::current() }),
+            failed_logins: Arc::default(),
+            clients: Arc::new(Mailboxes::new(workers)),
+            reporter: Arc::new(reporter),
+            census,
+            scripts,
+            allowance,
+            heard: Arc::default(),
+            slowlog: Arc::default(),
+            monitor_lines: Arc::default(),
+            journal: Arc::default(),
+        }
+    }
+}

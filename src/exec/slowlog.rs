@@ -1,0 +1,111 @@
+//! SLOWLOG: the commands that were slow as the client saw them, from the proxy's reading to the node's reply.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+
+use super::settings::SlowlogSettings;
+use crate::command::{Connection, Serve, Spec};
+use crate::resp::{Frame, Request, Value, parse_int};
+use crate::session::Client;
+
+/// As in Redis.
+const MAX_ARGUMENTS: usize = 32;
+const MAX_ARGUMENT_LEN: usize = 128;
+
+/// The whole process's.
+#[derive(Default)]
+pub struct Slowlog(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    newest_first: VecDeque<Value>,
+    next_id: u64,
+}
+
+impl Slowlog {
+    pub fn get(&self, count: usize) -> Value {
+        Value::array(self.0.lock().newest_first.iter().take(count).cloned())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.lock().newest_first.len()
+    }
+
+    pub fn reset(&self) {
+        self.0.lock().newest_first.clear();
+    }
+}
+
+/// One worker's way to add to the log.
+#[derive(Default)]
+pub struct SlowlogWriter {
+    pub log: Arc<Slowlog>,
+    slow_micros: Cell<u64>,
+    max_entries: Cell<usize>,
+    /// The entries that it may still add before its next tick. Under overload every command is slow, and logging each
+    /// would add to the load only to push out the one before.
+    allowance: Cell<usize>,
+}
+
+impl SlowlogWriter {
+    pub fn new(log: Arc<Slowlog>) -> Self {
+        Self { log, ..Self::default() }
+    }
+
+    /// Called on every tick.
+    pub fn renew(&self, settings: SlowlogSettings) {
+        self.slow_micros.set(u64::try_from(settings.slower_than.as_micros()).unwrap_or(u64::MAX));
+        self.max_entries.set(settings.entries);
+        self.allowance.set(settings.entries);
+    }
+
+    /// `request` is in wire form, and may be cut short.
+    #[inline]
+    pub fn consider(&self, client: &Client, spec: &Spec, request: &[u8], micros: u64) {
+        if micros >= self.slow_micros.get() && self.allowance.get() > 0 {
+            self.add(client, spec, request, micros);
+        }
+    }
+
+    #[cold]
+    fn add(&self, client: &Client, spec: &Spec, request: &[u8], micros: u64) {
+        self.allowance.update(|left| left - 1);
+        let total = request.split(|&byte| byte == b'\r').next().and_then(|header| parse_int(header.get(1..)?));
+        let total = total.unwrap_or_default() as usize;
+        let args = shown_arguments(spec, Frame::new(request).items().filter_map(|arg| arg.bytes()));
+        let shorten = |arg: &[u8]| match arg.split_at_checked(MAX_ARGUMENT_LEN) {
+            Some((head, rest @ [_, ..])) => [head, format!("... ({} more bytes)", rest.len()).as_bytes()].concat(),
+            _ => arg.to_vec(),
+        };
+        let mut args: Vec<_> = args.take(MAX_ARGUMENTS - usize::from(total > MAX_ARGUMENTS)).map(shorten).collect();
+        if args.len() < total {
+            args.push(format!("... ({} more arguments)", total - args.len()).into());
+        }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let (peer, name) = (client.peer.as_str().into(), Value::from(&*client.session.borrow().labels.name));
+        let mut log = self.log.0.lock();
+        let entry = [log.next_id.into(), now.into(), micros.into(), Value::array(args), peer, name];
+        log.next_id += 1;
+        log.newest_first.push_front(Value::Array(entry.into()));
+        log.newest_first.truncate(self.max_entries.get());
+    }
+}
+
+/// As much of a request as is worth keeping for the log.
+pub fn loggable(request: Request) -> Vec<u8> {
+    request.bytes()[..request.bytes().len().min(2048)].to_vec()
+}
+
+/// The arguments, with any that could hold a password left out.
+pub fn shown_arguments<'a>(spec: &Spec, args: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = &'a [u8]> {
+    let public = match spec.serve {
+        Serve::Connection(Connection::Auth) | Serve::Refused(_) => 1,
+        Serve::Connection(Connection::Hello) | Serve::Proxy => 2,
+        _ => usize::MAX,
+    };
+    args.enumerate().map(move |(index, arg)| if index < public { arg } else { b"(redacted)" })
+}

@@ -1,0 +1,120 @@
+//! The whole process's figures at one time.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::counters::{Counters, EVENTS, Event};
+use super::routes::Router;
+use crate::backend::{Allowance, Tally};
+use crate::error::CODES;
+use crate::mailbox::Mailboxes;
+use crate::recipes;
+use crate::session::{Activity, Clients};
+
+#[derive(Debug, Default)]
+pub struct Stats {
+    /// As clients saw them, by name. The time for which a command blocks does not count.
+    pub commands: BTreeMap<&'static str, Tally>,
+    /// As links saw them, by the node's name.
+    pub nodes: BTreeMap<String, Tally>,
+    /// Error replies, by their code.
+    pub errors: BTreeMap<&'static str, u64>,
+    /// Of limiter and lock commands.
+    pub outcomes: BTreeMap<&'static str, u64>,
+    pub accepted: u64,
+    pub clients_by_worker: Vec<usize>,
+    pub blocked_clients: usize,
+    pub subscribed_clients: usize,
+    pub tracking_clients: usize,
+    /// Shared links and idle dedicated ones.
+    pub links: usize,
+    /// Dedicated links that are lent out.
+    pub dedicated_links: usize,
+    pub buffered_bytes: usize,
+    events: [u64; EVENTS],
+}
+
+/// What the other threads can read of a worker without asking it.
+#[derive(Default)]
+pub struct Load {
+    pub clients: AtomicUsize,
+    /// The bytes that it held when it last counted, and those of its largest holder.
+    pub buffered: AtomicUsize,
+    pub largest: AtomicUsize,
+}
+
+/// Where a worker's figures are.
+pub struct Sources {
+    pub counters: Rc<Counters>,
+    pub router: Rc<Router>,
+    pub clients: Rc<Clients>,
+}
+
+/// Gathers [`Stats`] from the workers.
+pub struct Meter {
+    pub loads: Vec<Load>,
+    pub accepted: AtomicU64,
+    pub(super) sources: Mailboxes<Sources>,
+    allowance: Arc<Allowance>,
+}
+
+impl Meter {
+    pub fn new(workers: usize, allowance: Arc<Allowance>) -> Self {
+        let loads = (0..workers).map(|_| Load::default()).collect();
+        Self { loads, accepted: 0.into(), sources: Mailboxes::new(workers), allowance }
+    }
+
+    pub fn buffered(&self) -> usize {
+        self.loads.iter().map(|load| load.buffered.load(Relaxed)).sum()
+    }
+
+    pub async fn read(&self) -> Stats {
+        let sum = Arc::new(Mutex::new(Stats {
+            accepted: self.accepted.load(Relaxed),
+            clients_by_worker: self.loads.iter().map(|load| load.clients.load(Relaxed)).collect(),
+            dedicated_links: self.allowance.lent.load(Relaxed),
+            buffered_bytes: self.buffered(),
+            ..Stats::default()
+        }));
+        let shared = sum.clone();
+        self.sources.on_each(move |sources| shared.lock().include(sources)).await;
+        std::mem::take(&mut *sum.lock())
+    }
+}
+
+impl Stats {
+    pub fn count(&self, event: Event) -> u64 {
+        self.events[event as usize]
+    }
+
+    pub fn clients(&self) -> usize {
+        self.clients_by_worker.iter().sum()
+    }
+
+    fn include(&mut self, Sources { counters, router, clients }: &Sources) {
+        for (name, tally) in counters.commands.borrow().iter().flatten().map(|entry| &**entry) {
+            self.commands.entry(name).or_default().merge(tally);
+        }
+        for node in &router.routes().nodes {
+            self.nodes.entry(node.upstream.name().to_string()).or_default().merge(&node.tally.borrow());
+            self.links += node.shared_links().len() + node.pool.idle_links().len();
+        }
+        for (code, count) in CODES.iter().zip(&counters.errors) {
+            *self.errors.entry(code).or_default() += count.get();
+        }
+        for (outcome, count) in recipes::Outcome::ALL.iter().zip(&counters.recipes) {
+            *self.outcomes.entry(outcome.name()).or_default() += count.get();
+        }
+        self.events.iter_mut().zip(&counters.events).for_each(|(sum, count)| *sum += count.get());
+        clients.for_each(|client| {
+            let session = client.session.borrow();
+            self.blocked_clients += usize::from(client.is_blocked() && client.activity.get() == Activity::Blocked);
+            self.subscribed_clients += usize::from(session.is_subscribed());
+            self.tracking_clients += usize::from(session.tracking.is_some());
+        });
+    }
+}

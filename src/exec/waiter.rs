@@ -1,0 +1,115 @@
+//! The way back: from a reply on a shared link to whoever waits for it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use smallvec::smallvec;
+
+use super::pending::{Books, Pending};
+use crate::backend::{Callback, Link, Owner, Tally, reply_channel};
+use crate::error::{Error, Result};
+use crate::plan::PerNode;
+use crate::resp::{Frame, Reply};
+
+pub type SharedLink = Link<ReplyRouter>;
+
+/// What a node said, which may be an error reply, or why it said nothing.
+pub type Answer<'a> = Result<Frame<'a>, &'a Error>;
+
+/// Makes the client's reply from the answers to a command's parts, in their order.
+pub type Finish = Box<dyn FnOnce(&[Answer]) -> Result>;
+
+/// The tag has a word of its own. Hidden in a `Pending`, it makes each move a patchwork that stalls the processor.
+#[repr(u64)]
+pub enum Waiter {
+    Nobody,
+    /// The reply goes to the client as it is.
+    Client(Pending),
+    /// The reply is that to this part of a command.
+    Part(Rc<Gathering>, usize),
+    /// With the time at which the request was sent.
+    Callback(Callback, u64),
+}
+
+/// Each part's waiter holds one reference, so the last to be answered finds itself the only owner.
+pub struct Gathering {
+    answers: RefCell<PerNode<Result<Reply, Box<Error>>>>,
+    request: Vec<u8>,
+    finish: Finish,
+    pending: Pending,
+}
+
+impl Gathering {
+    /// The waiters of a command's parts. `request` is for the slow log.
+    pub fn waiters(parts: usize, request: Vec<u8>, finish: Finish, pending: Pending) -> impl Iterator<Item = Waiter> {
+        let gathering =
+            Rc::new(Self { answers: RefCell::new(smallvec![Ok(Reply::default()); parts]), request, finish, pending });
+        std::iter::repeat_n(gathering, parts).enumerate().map(|(index, gathering)| Waiter::Part(gathering, index))
+    }
+
+    fn take(self: Rc<Self>, index: usize, answer: Answer, books: &Books) {
+        match Rc::try_unwrap(self) {
+            Err(shared) => {
+                shared.answers.borrow_mut()[index] = answer.map(Frame::to_reply).map_err(|error| error.clone().into());
+            }
+            Ok(Self { answers, request, finish, pending }) => {
+                let kept = answers.into_inner();
+                let mut answers: PerNode<Answer> =
+                    kept.iter().map(|kept| kept.as_ref().map(Reply::frame).map_err(|error| &**error)).collect();
+                answers[index] = answer;
+                books.finish_with(pending, &request, finish(&answers));
+            }
+        }
+    }
+}
+
+/// The owner of a worker's shared links to one node.
+#[derive(Clone)]
+pub struct ReplyRouter {
+    pub books: Rc<Books>,
+    pub tally: Rc<RefCell<Tally>>,
+}
+
+impl Owner for ReplyRouter {
+    type Waiter = Waiter;
+
+    fn set_time(&self, now: Instant) {
+        self.books.clock.set(now);
+    }
+
+    #[inline]
+    fn deliver(&self, waiter: Waiter, request: &[u8], answer: Answer) {
+        let failed = !answer.is_ok_and(|reply| reply.kind() != b'-');
+        let count = |micros| self.tally.borrow_mut().add(micros, failed);
+        match waiter {
+            Waiter::Client(pending) => {
+                count(self.books.age(&pending));
+                match answer {
+                    Ok(reply) => self.books.finish(pending, request, reply),
+                    Err(error) => self.books.fail(pending, request, error),
+                }
+            }
+            Waiter::Part(gathering, index) => {
+                count(self.books.age(&gathering.pending));
+                gathering.take(index, answer, &self.books);
+            }
+            Waiter::Callback(callback, sent) => {
+                count(self.books.clock.now().saturating_sub(sent));
+                callback(answer);
+            }
+            Waiter::Nobody => {}
+        }
+    }
+
+    fn push(&self, _: Frame) {}
+
+    fn closed(&self) {}
+}
+
+/// Sends at once, and resolves to the last reply, which may be an error reply.
+pub fn exchange(link: &SharedLink, requests: &[u8], skip: usize) -> impl Future<Output = Result<Reply>> + use<> {
+    let (callback, reply) = reply_channel();
+    link.send(requests, skip, Waiter::Callback(callback, link.owner().books.clock.now()));
+    reply
+}

@@ -1,0 +1,278 @@
+//! The task that serves one client: it reads requests, has them dispatched, and writes the replies.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::dispatch::{Burst, Dispatched};
+use super::worker::Worker;
+use crate::buffer::Buffer;
+use crate::error::{Error, Limit, Usage};
+use crate::exec::{Counters, Event};
+use crate::net::{Incoming, ServerTls, Stream};
+use crate::resp::{ProtocolError, RequestLimits, RequestScanner};
+use crate::session::{Activity, Client, Ending, Session};
+
+/// Rounds of reading and dispatching in one turn, after which other clients get theirs.
+const ROUNDS_PER_TURN: usize = 2;
+const REQUESTS_PER_ROUND: usize = 2048;
+/// How long a client gets to notice the end before its unread input makes the kernel reset the connection.
+const LINGER: Duration = Duration::from_millis(500);
+
+/// Enough to authenticate with, as in Redis.
+const BEFORE_AUTH: RequestLimits = RequestLimits { arguments: 10, bulk: 16 * 1024, size: 64 * 1024, inline: 16 * 1024 };
+
+pub fn spawn(worker: &Rc<Worker>, id: u64, incoming: Incoming, tls: Option<ServerTls>, over_limit: bool) {
+    let (books, policy) = (&worker.executor.books, worker.executor.policy());
+    books.clock.set(Instant::now());
+    let session = Session { db: policy.settings.database, account: policy.accounts.anonymous(), ..Session::default() };
+    let is_exposed = session.account.as_ref().is_some_and(|user| !policy.accounts.is_open(user, incoming.is_local()));
+    let client = Rc::new(Client::new(id, incoming.peer(), incoming.local(), session, books.clock.now()));
+    client.set_limits(&policy.settings.limits);
+    client.draining.set(worker.is_draining.get());
+    if over_limit || is_exposed {
+        books.counters.count(Event::ClientRefused);
+        turn_away(&client, if over_limit { Limit::Clients.into() } else { Error::ProtectedMode });
+    }
+    worker.executor.clients.add(client.clone());
+    let keepalive = policy.settings.keepalive;
+    // The rare and large parts are boxed, so that an idle client's task stays small.
+    let opening = Box::pin(async move { incoming.open(tls.as_ref(), keepalive).await });
+    let registration = Registration(worker.clone(), client);
+    tokio::task::spawn_local(async move {
+        let Registration(worker, client) = &registration;
+        let served = async {
+            let mut connection = Connection::new(worker, client, opening.await?);
+            client.waker.replace(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
+            poll_fn(|cx| connection.poll(cx)).await?;
+            if client.ending() != Ending::Now {
+                Box::pin(timeout(LINGER, connection.linger())).await??;
+            }
+            io::Result::Ok(())
+        };
+        if let Err(error) = served.await {
+            tracing::debug!(client = %client.peer, %error, "a client's connection ended");
+        }
+    });
+}
+
+/// Takes the client off its worker however its task ends.
+struct Registration(Rc<Worker>, Rc<Client>);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let (Self(worker, client), executor) = (&*self, &self.0.executor);
+        if let Some((limit, bytes)) = client.shed_for.get() {
+            tracing::warn!(client = %client.peer, bytes, "closing a client that has passed {limit}");
+            executor.books.counters.count(Event::ClientShed);
+        }
+        client.end(Ending::Now);
+        executor.clients.remove(client.id);
+        worker.load().clients.fetch_sub(1, Relaxed);
+        if !worker.stop.is_cancelled() {
+            executor.leave_modes(client);
+        }
+        if worker.is_draining.get() {
+            executor.books.gate.notify();
+        }
+    }
+}
+
+/// Why no more requests were dispatched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    NeedsInput,
+    NeedsRoom,
+    Waits,
+}
+
+struct Connection<'a> {
+    worker: &'a Worker,
+    client: &'a Rc<Client>,
+    stream: Stream,
+    input: Buffer,
+    scanner: RequestScanner,
+    /// TLS may hold back part of what it was given.
+    unflushed: bool,
+}
+
+impl<'a> Connection<'a> {
+    fn new(worker: &'a Worker, client: &'a Rc<Client>, stream: Stream) -> Self {
+        Self { worker, client, stream, input: Buffer::default(), scanner: RequestScanner::default(), unflushed: false }
+    }
+
+    fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let client = self.client;
+        client.awake.set(true);
+        let mut rounds = 0;
+        while client.ending() != Ending::Now {
+            let stop = self.dispatch();
+            let stalled = self.write(cx)?.is_pending();
+            if !stalled && self.is_done(stop) {
+                break;
+            }
+            let more = (stop == Stop::NeedsRoom && self.has_room())
+                || (self.wants_input(stop, stalled) && self.read(cx)?.is_ready());
+            rounds += 1;
+            if more && rounds > ROUNDS_PER_TURN {
+                // Polling this once has the task woken after the runtime has looked for other work.
+                let _ = pin!(tokio::task::yield_now()).poll(cx);
+                return Poll::Pending;
+            }
+            if !more {
+                client.unread.set(self.input.len());
+                client.awake.set(false);
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn dispatch(&mut self) -> Stop {
+        let (client, executor) = (self.client, &self.worker.executor);
+        if self.input.is_empty() {
+            return Stop::NeedsInput;
+        }
+        executor.books.clock.set(Instant::now());
+        client.active_at.set(executor.books.clock.now());
+        let (routes, policy) = (executor.router.routes(), executor.policy());
+        let mut rest = self.input.bytes();
+        let (mut burst, mut taken) = (Burst::new(executor, client, &routes, &policy), 0);
+        let stop = loop {
+            if client.activity.get() != Activity::Pipelining || client.paused.get() || client.ending() != Ending::No {
+                break Stop::Waits;
+            }
+            if taken == REQUESTS_PER_ROUND || !self.has_room() {
+                break Stop::NeedsRoom;
+            }
+            let authenticated = burst.is_logged_in();
+            match self.scanner.scan(rest, if authenticated { &policy.request_limits } else { &BEFORE_AUTH }) {
+                Ok(Some(len)) => {
+                    let request = self.scanner.request(rest);
+                    // Redis answers an empty request with silence.
+                    if !request.is_empty() && burst.dispatch(request, rest) == Dispatched::Later {
+                        break Stop::Waits;
+                    }
+                    self.scanner.reset();
+                    rest = &rest[len..];
+                    taken += 1;
+                }
+                Ok(None) => break Stop::NeedsInput,
+                Err(error) => reject(client, &executor.books.counters, error, authenticated),
+            }
+        };
+        drop(burst);
+        self.input.consume(self.input.len() - rest.len());
+        client.unread.set(self.input.len());
+        client.outbox.borrow_mut().end_burst();
+        stop
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        let outbox = self.client.outbox.borrow();
+        outbox.has_room() && (outbox.size() < BEFORE_AUTH.size || self.client.session.borrow().account.is_some())
+    }
+
+    /// Pending while the client is not taking what is there for it.
+    fn write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let mut outbox = self.client.outbox.borrow_mut();
+        while !outbox.writable().is_empty() {
+            let len = std::task::ready!(Pin::new(&mut self.stream).poll_write(cx, outbox.writable()))?;
+            outbox.wrote(len);
+            self.worker.executor.books.counters.add(Event::BytesOut, len);
+            self.client.stuck_since.set(None);
+            self.unflushed = true;
+        }
+        if self.unflushed {
+            std::task::ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// A client that waits on nodes is not read. One that is blocked is, to see it leave; and so is one that has not
+    /// read its replies, since many libraries write a whole pipeline first.
+    fn wants_input(&self, stop: Stop, stalled: bool) -> bool {
+        let client = self.client;
+        let blocked = client.activity.get() == Activity::Blocked;
+        if client.hung_up.get() || (!blocked && (client.ending() != Ending::No || self.is_drained())) {
+            return false;
+        }
+        if stop == Stop::NeedsInput {
+            return true;
+        }
+        let limit = match client.session.borrow().account {
+            Some(_) => self.worker.executor.policy().settings.limits.input_buffer,
+            None => BEFORE_AUTH.size,
+        };
+        if self.input.len() >= limit && (stalled || blocked) && client.stuck_since.get().is_none() {
+            client.stuck_since.set(Some(self.worker.executor.books.clock.now()));
+        }
+        (stalled || blocked) && self.input.len() < limit
+    }
+
+    fn read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        let len = std::task::ready!(self.input.poll_fill(&mut self.stream, cx))?;
+        self.worker.executor.books.counters.add(Event::BytesIn, len);
+        let (executor, limit) = (&self.worker.executor, self.worker.executor.policy().settings.limits.memory);
+        if self.worker.memory.is_due_after(len, limit) {
+            self.client.unread.set(self.input.len());
+            self.worker.memory.enforce(&executor.clients, &executor.router.all_links(), limit);
+        }
+        if len == 0 {
+            self.client.hung_up.set(true);
+            self.client.notify();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// The proxy is stopping, and the client is not in the middle of a request or a transaction.
+    fn is_drained(&self) -> bool {
+        let client = self.client;
+        client.draining.get()
+            && self.input.is_empty()
+            && client.session.borrow().queue.is_none()
+            && client.last_command.get().is_some()
+    }
+
+    fn is_done(&self, stop: Stop) -> bool {
+        let client = self.client;
+        let no_more =
+            client.ending() != Ending::No || (stop == Stop::NeedsInput && (client.hung_up.get() || self.is_drained()));
+        no_more && client.activity.get() == Activity::Pipelining && client.outbox.borrow().is_empty()
+    }
+
+    /// Closing a socket that has unread input resets it, which can destroy the replies that are still on their way.
+    async fn linger(&mut self) -> io::Result<()> {
+        self.stream.shutdown().await?;
+        while poll_fn(|cx| self.input.poll_fill(&mut self.stream, cx)).await? > 0 {
+            self.input.clear();
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn reject(client: &Client, counters: &Counters, error: ProtocolError, authenticated: bool) {
+    tracing::debug!(client = %client.peer, %error, "closing a client that broke the protocol");
+    counters.count(Event::ProtocolError);
+    let mistake = match (error, authenticated) {
+        (ProtocolError::ArgumentCount, false) => Usage::TooLongBeforeLogin("multibulk"),
+        (ProtocolError::BulkLength | ProtocolError::TooLarge, false) => Usage::TooLongBeforeLogin("bulk"),
+        (error, _) => Usage::Protocol(error),
+    };
+    turn_away(client, mistake.into());
+}
+
+fn turn_away(client: &Client, error: Error) {
+    client.push(&client.encode(&error.into()));
+    client.end(Ending::AfterReplies);
+}

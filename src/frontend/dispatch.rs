@@ -1,0 +1,304 @@
+//! One request's way from the command table to a link.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::hash_batch::HashBatch;
+use crate::command::{Command, Flags, Rejection, Serve};
+use crate::error::{Error, Result};
+use crate::exec::{Admitted, Event, Executor, Policy, Routes, Turn};
+use crate::own_keys;
+use crate::plan::{self, Plan, Planned, Spread};
+use crate::resp::{Protocol, Request, Value};
+use crate::session::{self, Client, Ending};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dispatched {
+    Now,
+    /// Nothing was done. The client is woken when the request is worth offering again.
+    Later,
+}
+
+/// The requests of one client that are at hand together.
+pub struct Burst<'a> {
+    executor: &'a Rc<Executor>,
+    client: &'a Rc<Client>,
+    routes: &'a Rc<Routes>,
+    policy: &'a Policy,
+    batch: HashBatch<'a>,
+    /// A copy of what a plain command needs of the session. Only other commands change it.
+    mode: Mode,
+}
+
+#[derive(Clone, Copy)]
+struct Mode {
+    db: u32,
+    protocol: Protocol,
+    is_plain: bool,
+    is_logged_in: bool,
+}
+
+impl Mode {
+    #[inline]
+    fn of(client: &Client) -> Self {
+        let session = client.session.borrow();
+        Self {
+            db: session.db,
+            protocol: session.protocol,
+            is_plain: session.is_plain(),
+            is_logged_in: session.account.is_some(),
+        }
+    }
+}
+
+impl<'a> Burst<'a> {
+    #[inline]
+    pub fn new(executor: &'a Rc<Executor>, client: &'a Rc<Client>, routes: &'a Rc<Routes>, policy: &'a Policy) -> Self {
+        Self { executor, client, routes, policy, batch: HashBatch::new(routes), mode: Mode::of(client) }
+    }
+
+    #[inline]
+    pub fn is_logged_in(&self) -> bool {
+        self.mode.is_logged_in
+    }
+
+    /// `request` was scanned at the start of `input`.
+    #[inline]
+    pub fn dispatch(&mut self, request: Request, input: &'a [u8]) -> Dispatched {
+        let command = match self.policy.knowledge.table.find(request) {
+            Ok(spec) => Command { spec, request, db: self.mode.db },
+            Err(rejection) => return self.reject(request, rejection),
+        };
+        self.client.last_command.set(Some(command.spec));
+        if self.take_plain(command, input) {
+            return Dispatched::Now;
+        }
+        self.flush();
+        let is_alone = request.bytes().len() >= input.len() && self.client.in_flight() == 0;
+        let dispatched = self.take(command, if is_alone { Turn::Alone } else { Turn::InPipeline });
+        self.mode = Mode::of(self.client);
+        dispatched
+    }
+
+    /// The short way, for a command with one key in which none of the phases below has an interest.
+    #[inline(always)]
+    fn take_plain(&mut self, command: Command, input: &'a [u8]) -> bool {
+        let (spec, books) = (command.spec, &*self.executor.books);
+        let is_plain = self.mode.is_plain
+            && spec.sole_key
+            && !spec.flags.has(Flags::ADMIN)
+            && !books.gate.is_guarded()
+            && !self.executor.monitors.any();
+        let Some((bytes, key)) =
+            command.request.within(input, 1).filter(|(_, key)| is_plain && !own_keys::contains(key))
+        else {
+            return false;
+        };
+        let Some(admitted) = books.admission.admit_freely(command) else {
+            return self.take_watched(command, bytes, key);
+        };
+        if self.batch.add(bytes, key, books.begin(self.client, spec, admitted, Some(bytes.len()))) {
+            self.flush();
+        }
+        true
+    }
+
+    /// The short way while there is a clamp or a cache.
+    #[inline(never)]
+    fn take_watched(&mut self, command: Command, bytes: &'a [u8], key: &'a [u8]) -> bool {
+        match self.admit(command) {
+            Ok(admitted) if admitted.is_cacheable() => {
+                self.flush();
+                let plan = Plan::Forward(self.routes.ring().locate(command.db, key));
+                self.executor.execute(Ok(plan), command, (self.client, self.routes), admitted, Turn::InPipeline, false);
+            }
+            Ok(admitted) => {
+                if self.batch.add(
+                    bytes,
+                    key,
+                    self.executor.books.begin(self.client, command.spec, admitted, Some(bytes.len())),
+                ) {
+                    self.flush();
+                }
+            }
+            Err(error) => self.refuse(command, false, error),
+        }
+        true
+    }
+
+    /// The whole way.
+    #[inline(never)]
+    fn take(&self, command: Command, turn: Turn) -> Dispatched {
+        if self.is_held(command) {
+            return Dispatched::Later;
+        }
+        let muted = self.client.session.borrow_mut().take_muted();
+        if let Err(error) = self.run_phases(command, turn, muted) {
+            self.refuse(command, muted, error);
+        }
+        Dispatched::Now
+    }
+
+    fn run_phases(&self, command: Command, turn: Turn, muted: bool) -> Result<()> {
+        self.authorize(command)?;
+        if self.queue(command)? {
+            self.answer(command, muted, Ok(Value::status("QUEUED")));
+            return Ok(());
+        }
+        self.observe(command);
+        let braking = self.pass_gate(command)?;
+        let admitted = self.admit(command)?;
+        let plan = self.plan(command);
+        self.executor.execute(plan, command, (self.client, self.routes), admitted, turn, muted);
+        braking.into_iter().for_each(|delay| pause(self.client, delay));
+        Ok(())
+    }
+
+    /// During a hold, only commands that need no node go on. A copy may also pause the writers of some keys.
+    fn is_held(&self, command: Command) -> bool {
+        let needs_node = || !matches!(command.spec.serve, Serve::Proxy | Serve::Connection(_) | Serve::Client(_));
+        let (gate, session) = (&self.executor.books.gate, self.client.session.borrow());
+        let is_held = (gate.is_held() && needs_node()) || gate.pauses(session.expand(command), self.routes.ring());
+        self.client.held.update(|held| held || is_held);
+        is_held
+    }
+
+    fn authorize(&self, command: Command) -> Result<()> {
+        let session = self.client.session.borrow();
+        session::authorize(&session, command)?;
+        Ok(session::check_mode(&session, command)?)
+    }
+
+    /// Returns whether the command has joined an open transaction.
+    fn queue(&self, command: Command) -> Result<bool> {
+        let joins =
+            plan::check_queueable(command, &self.client.session.borrow(), &self.policy.rules(&self.routes.topology));
+        if !joins.inspect_err(|error| self.audit_refusal(command, error))? {
+            return Ok(false);
+        }
+        self.executor.monitors.show(self.client, command);
+        self.client.session.borrow_mut().queue.iter_mut().for_each(|queue| queue.push(command));
+        Ok(true)
+    }
+
+    /// Tells `MONITOR`'s viewers, and notes what a tracking client reads.
+    fn observe(&self, command: Command) {
+        self.executor.monitors.show(self.client, command);
+        self.executor.tracker.note(self.client, command);
+    }
+
+    /// Returns how long the resize's brake stops the client after this command.
+    fn pass_gate(&self, command: Command) -> Result<Option<Duration>> {
+        let (gate, session, topology) =
+            (&self.executor.books.gate, self.client.session.borrow(), &self.routes.topology);
+        if !gate.is_guarded() {
+            return Ok(None);
+        }
+        gate.check_owners(session.expand(command), topology)?;
+        Ok(gate.braking(session.expand(command), topology))
+    }
+
+    /// Counts the keys, and charges them to their clamps.
+    fn admit(&self, command: Command) -> Result<Admitted> {
+        let books = &self.executor.books;
+        books.admission.admit(self.client, command, self.routes.ring(), &books.clock)
+    }
+
+    fn plan(&self, command: Command) -> Result<Plan> {
+        let session = self.client.session.borrow();
+        let Planned { plan, spread } = plan::plan(command, &session, &self.policy.rules(&self.routes.topology));
+        let is_split = spread == Spread::Nodes && plan.is_ok();
+        match (spread.has_several_tokens(), command.is_exec()) {
+            (false, _) => {}
+            (true, false) => self.executor.audit(command.spec.name, command.db, command.keys(), is_split),
+            (true, true) => {
+                self.executor.audit("multi", command.db, session.keys_of(command).map(|(_, key)| key), is_split)
+            }
+        }
+        if plan.is_err() && command.is_exec() && session.queue.is_some() {
+            drop(session);
+            self.executor.discard(self.client);
+        }
+        plan
+    }
+
+    /// The audit also lists what could not be queued for the spread of its keys.
+    fn audit_refusal(&self, command: Command, error: &Error) {
+        let session = self.client.session.borrow();
+        let queued = session.queue.iter().flat_map(|queue| &queue.commands).flat_map(|queued| queued.view().keys());
+        match error {
+            Error::Strict { command: "multi" } => {
+                let first = session.watched_keys().map(|(_, key)| key).chain(queued).take(1);
+                self.executor.audit("multi", command.db, first.chain(command.keys()), false);
+            }
+            Error::Strict { .. } | Error::CrossNode { .. } => {
+                self.executor.audit(command.spec.name, command.db, command.keys(), false);
+            }
+            _ => {}
+        }
+    }
+
+    fn answer(&self, command: Command, muted: bool, result: Result) {
+        let mut pending = self.executor.books.begin(self.client, command.spec, Admitted::default(), Some(0));
+        pending.muted = muted;
+        self.executor.books.finish_with(pending, command.request.bytes(), result);
+    }
+
+    #[cold]
+    fn refuse(&self, command: Command, muted: bool, error: Error) {
+        self.answer(command, muted, Err(self.abort_transaction(command.is_exec(), error)));
+    }
+
+    /// A refused command aborts the open transaction. Returns the error as the client should get it.
+    fn abort_transaction(&self, is_exec: bool, error: Error) -> Error {
+        if !is_exec {
+            self.client.session.borrow_mut().queue.iter_mut().for_each(|queue| queue.abort());
+            return error;
+        }
+        self.executor.discard(self.client);
+        // A client can retry after these two, if it is told.
+        if matches!(error, Error::Throttled { .. } | Error::CutOverUndecided) {
+            error
+        } else {
+            Error::Aborted(error.into())
+        }
+    }
+
+    #[cold]
+    fn reject(&mut self, request: Request, rejection: Rejection) -> Dispatched {
+        self.executor.books.counters.count(Event::Rejected);
+        if rejection == Rejection::Http {
+            // A web page can make a browser post commands to a local port.
+            tracing::warn!(client = %self.client.peer, "closing a client that speaks HTTP");
+            self.client.end(Ending::AfterReplies);
+            return Dispatched::Now;
+        }
+        let error = self.abort_transaction(request.is(0, "EXEC"), Error::Rejected(rejection.message(request).into()));
+        if !self.client.session.borrow_mut().take_muted() {
+            self.client.push(&self.client.encode(&error.into()));
+        }
+        self.mode = Mode::of(self.client);
+        Dispatched::Now
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        self.batch.flush(self.mode.protocol, self.mode.db);
+    }
+}
+
+impl Drop for Burst<'_> {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
+
+fn pause(client: &Rc<Client>, delay: Duration) {
+    let client = client.clone();
+    client.paused.set(true);
+    tokio::task::spawn_local(async move {
+        tokio::time::sleep(delay).await;
+        client.paused.set(false);
+        client.wake();
+    });
+}

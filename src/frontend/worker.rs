@@ -1,0 +1,55 @@
+//! A worker: one thread with its own runtime, clients and links.
+
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::memory::MemoryGuard;
+use crate::backend::reply_wait;
+use crate::exec::{Executor, Load, Meter};
+
+pub struct Worker {
+    pub executor: Rc<Executor>,
+    pub memory: MemoryGuard,
+    pub is_draining: Cell<bool>,
+    pub stop: CancellationToken,
+    index: usize,
+    meter: Arc<Meter>,
+}
+
+impl Worker {
+    pub fn new(index: usize, executor: Rc<Executor>, meter: Arc<Meter>, stop: CancellationToken) -> Rc<Self> {
+        let memory = MemoryGuard::new(index, meter.clone());
+        Rc::new(Self { executor, memory, is_draining: Cell::new(false), stop, index, meter })
+    }
+
+    pub fn load(&self) -> &Load {
+        &self.meter.loads[self.index]
+    }
+}
+
+/// Starts a thread whose runtime runs the tasks that `start` spawns, until `stop`.
+pub fn spawn(index: usize, stop: CancellationToken, start: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let (started, starting) = std::sync::mpsc::sync_channel(1);
+    std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+        // Every task yields when it has had its share, so the runtime need not look for I/O between them.
+        let built = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .event_interval(1024)
+            .on_thread_park(reply_wait::wait)
+            .build_local(tokio::runtime::LocalOptions::default());
+        let runtime = match built {
+            Ok(runtime) => started.send(Ok(())).map(|()| runtime)?,
+            Err(error) => return started.send(Err(error)),
+        };
+        runtime.block_on(async {
+            start();
+            stop.cancelled().await;
+        });
+        Ok(())
+    })?;
+    starting.recv().map_err(io::Error::other)?
+}

@@ -1,0 +1,14 @@
+//! Who listens to which channel.
+//!
+//! A worker's [`Hub`] puts each subscriber in a `lane`, which subscribes on every node and hands each message to its
+//! clients. Every node, because a script or a transaction publishes where it runs, and so does a keyspace
+//! notification. The `census` counts the whole process's subscribers.
+
+mod census;
+mod expiries;
+mod hub;
+mod lane;
+pub mod notification;
+
+pub use census::Census;
+pub use hub::Hub;
