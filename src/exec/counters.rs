@@ -31,7 +31,7 @@ pub const EVENTS: usize = Event::Replayed as usize + 1;
 pub struct Counters {
     pub(super) events: [Cell<u64>; EVENTS],
     pub(super) errors: [Cell<u64>; CODES.len()],
-    pub(super) recipes: [Cell<u64>; recipes::Outcome::ALL.len()],
+    pub(super) recipes: [Cell<u64>; recipes::RecipeResult::ALL.len()],
     /// By the command's id.
     pub(super) commands: RefCell<Vec<Option<Box<Named>>>>,
 }
@@ -48,8 +48,8 @@ impl Counters {
         self.events[event as usize].update(|count| count + amount as u64);
     }
 
-    pub fn recipe(&self, outcome: recipes::Outcome) {
-        self.recipes[outcome as usize].update(|count| count + 1);
+    pub fn recipe(&self, result: recipes::RecipeResult) {
+        self.recipes[result as usize].update(|count| count + 1);
     }
 
     #[inline]

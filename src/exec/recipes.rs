@@ -24,7 +24,7 @@ pub fn start(
     alone: bool,
 ) -> Work {
     let count = move |answer: Answer| {
-        counters.recipe(recipes::outcome(recipe, answer.unwrap_or(Frame::new(b"-\r\n"))));
+        counters.recipe(recipes::result_of(recipe, answer.unwrap_or(Frame::new(b"-\r\n"))));
         answer.map(Value::from).map_err(Error::clone)
     };
     let Some(patience) = call.wait else {

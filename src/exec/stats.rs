@@ -106,8 +106,8 @@ impl Stats {
         for (code, count) in CODES.iter().zip(&counters.errors) {
             *self.errors.entry(code).or_default() += count.get();
         }
-        for (outcome, count) in recipes::Outcome::ALL.iter().zip(&counters.recipes) {
-            *self.outcomes.entry(outcome.name()).or_default() += count.get();
+        for (result, count) in recipes::RecipeResult::ALL.iter().zip(&counters.recipes) {
+            *self.outcomes.entry(result.name()).or_default() += count.get();
         }
         self.events.iter_mut().zip(&counters.events).for_each(|(sum, count)| *sum += count.get());
         clients.for_each(|client| {

@@ -6,14 +6,14 @@ mod arguments;
 mod call;
 mod limiter;
 mod lock;
-mod outcome;
+mod result;
 mod script;
 
 #[cfg(test)]
 mod tests;
 
 pub use call::Call;
-pub use outcome::{Outcome, outcome};
+pub use result::{RecipeResult, result_of};
 
 use crate::command::Recipe;
 use crate::resp::Request;

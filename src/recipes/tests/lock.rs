@@ -4,7 +4,7 @@ use std::time::Duration;
 use super::{MINUTE, Node, call};
 use crate::command::Recipe;
 use crate::own_keys::FENCE;
-use crate::recipes::{Outcome, outcome};
+use crate::recipes::{RecipeResult, result_of};
 use crate::resp::Frame;
 
 fn fence(node: &mut Node, line: &str) -> i64 {
@@ -112,7 +112,7 @@ fn every_reply_is_counted_under_its_outcome() {
         (Recipe::LockRelease, b":0\r\n"),
         (Recipe::LockAcquire, b"-WRONGTYPE\r\n"),
     ];
-    let outcomes = cases.map(|(recipe, reply)| outcome(recipe, Frame::new(reply)));
-    assert_eq!(outcomes, Outcome::ALL);
-    assert!(outcomes.iter().enumerate().all(|(index, &outcome)| outcome as usize == index));
+    let outcomes = cases.map(|(recipe, reply)| result_of(recipe, Frame::new(reply)));
+    assert_eq!(outcomes, RecipeResult::ALL);
+    assert!(outcomes.iter().enumerate().all(|(index, &result)| result as usize == index));
 }

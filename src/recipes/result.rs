@@ -3,9 +3,9 @@
 use crate::command::Recipe;
 use crate::resp::Frame;
 
-/// How a limiter or lock command ended. As a `usize` it is its index in [`Outcome::ALL`].
+/// How a limiter or lock command ended. As a `usize` it is its index in [`RecipeResult::ALL`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum RecipeResult {
     HitAllowed,
     HitRefused,
     Peeked,
@@ -21,7 +21,7 @@ pub enum Outcome {
     Failed,
 }
 
-impl Outcome {
+impl RecipeResult {
     pub const ALL: [Self; 11] = [
         Self::HitAllowed,
         Self::HitRefused,
@@ -55,19 +55,19 @@ impl Outcome {
 }
 
 /// The meaning of the reply that the client gets for `recipe`.
-pub fn outcome(recipe: Recipe, reply: Frame<'_>) -> Outcome {
+pub fn result_of(recipe: Recipe, reply: Frame<'_>) -> RecipeResult {
     let starts_with_one = || reply.item(0).unwrap_or(reply).int() == Some(1);
     match recipe {
-        _ if reply.error().is_some() => Outcome::Failed,
-        Recipe::LimitHit if starts_with_one() => Outcome::HitAllowed,
-        Recipe::LimitHit => Outcome::HitRefused,
-        Recipe::LimitPeek => Outcome::Peeked,
-        Recipe::Throttle if starts_with_one() => Outcome::ThrottleRefused,
-        Recipe::Throttle => Outcome::ThrottleAllowed,
-        Recipe::LockAcquire if reply.is_null() => Outcome::Busy,
-        Recipe::LockAcquire => Outcome::Acquired,
-        Recipe::LockExtend if starts_with_one() => Outcome::Extended,
-        Recipe::LockRelease if starts_with_one() => Outcome::Released,
-        Recipe::LockExtend | Recipe::LockRelease => Outcome::NotHeld,
+        _ if reply.error().is_some() => RecipeResult::Failed,
+        Recipe::LimitHit if starts_with_one() => RecipeResult::HitAllowed,
+        Recipe::LimitHit => RecipeResult::HitRefused,
+        Recipe::LimitPeek => RecipeResult::Peeked,
+        Recipe::Throttle if starts_with_one() => RecipeResult::ThrottleRefused,
+        Recipe::Throttle => RecipeResult::ThrottleAllowed,
+        Recipe::LockAcquire if reply.is_null() => RecipeResult::Busy,
+        Recipe::LockAcquire => RecipeResult::Acquired,
+        Recipe::LockExtend if starts_with_one() => RecipeResult::Extended,
+        Recipe::LockRelease if starts_with_one() => RecipeResult::Released,
+        Recipe::LockExtend | Recipe::LockRelease => RecipeResult::NotHeld,
     }
 }
