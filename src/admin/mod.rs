@@ -17,19 +17,27 @@ use crate::command::subcommands::{self, Action};
 use crate::frontend::{self, AdminCall, Proxy};
 use crate::migrate::Resizer;
 use crate::resp::Value;
+use crate::topology::Membership;
 
 pub use reload::Reload;
 
 pub struct Admin {
     pub proxy: Arc<Proxy>,
+    pub membership: Arc<Membership>,
     pub resizer: Resizer,
     reload: Reload,
 }
 
 impl Admin {
     /// Its background tasks go into `services`.
-    pub async fn start(proxy: Arc<Proxy>, resizer: Resizer, reload: Reload, services: &mut JoinSet<()>) -> Arc<Self> {
-        let admin = Arc::new(Self { proxy, resizer, reload });
+    pub async fn start(
+        proxy: Arc<Proxy>,
+        membership: Arc<Membership>,
+        resizer: Resizer,
+        reload: Reload,
+        services: &mut JoinSet<()>,
+    ) -> Arc<Self> {
+        let admin = Arc::new(Self { proxy, membership, resizer, reload });
         admin.proxy.set_admin(Arc::downgrade(&admin) as _);
         hot::start(&admin, services).await;
         admin
@@ -49,7 +57,7 @@ impl Admin {
             (Action::Nodes, 0) => fleet::nodes(&self.proxy).await,
             (Action::Locate, 1) => fleet::locate(&self.proxy, call.db, request.arg(2)),
             (Action::Audit, 0) => fleet::audit(&self.proxy).await,
-            (Action::Reload, 0) => self.try_reload().await.map(|()| Value::OK)?,
+            (Action::Reload, 0) => self.reload().await.map(|()| Value::OK)?,
             (Action::HotKeys, 1) if request.is(2, "STATS") => hot::stats(self).await,
             (Action::HotKeys, _) => hot::hot_keys(self, subcommand, request).await?,
             (Action::Clamp, 2 | 3) => hot::clamps::clamp(self, request).await?,
@@ -57,9 +65,13 @@ impl Admin {
             (Action::Clamps, 0) => hot::clamps::list(self, call.is_confined),
             (Action::Status, 0) if call.is_confined => resize::status(self.resizer.status().without_key_names()),
             (Action::Status, 0) => resize::status(self.resizer.status()),
-            (Action::Peers, 0) => resize::peers(self.resizer.peers()),
+            (Action::Peers, 0) => resize::peers(self.membership.peers()),
             (Action::Abort, 0) => self.resizer.abort().await.map(|()| Value::OK)?,
-            (Action::Status | Action::Peers | Action::Abort, _) => return Err(AdminError::Syntax(subcommand)),
+            (Action::Repair, 0) => self.resizer.repair().await.map(|()| Value::OK)?,
+            (Action::Repair, 1) if request.is(2, "DRYRUN") => resize::findings(self.resizer.survey().await?),
+            (Action::Status | Action::Peers | Action::Abort | Action::Repair, _) => {
+                return Err(AdminError::Syntax(subcommand));
+            }
             _ if subcommand.changes_ring => resize::change(&self.resizer, subcommand, request).await?,
             _ => return Err(AdminError::Arity(subcommand)),
         })

@@ -27,11 +27,7 @@ impl Reload {
 }
 
 impl Admin {
-    pub async fn reload(&self) -> Result<(), String> {
-        self.try_reload().await.map_err(|error| error.to_string())
-    }
-
-    pub(super) async fn try_reload(&self) -> Result<(), ReloadError> {
+    pub async fn reload(&self) -> Result<(), ReloadError> {
         let source = self.reload.source.lock().await;
         let new = source.as_ref().ok_or(ReloadError::NoFile)?().map_err(ReloadError::Unreadable)?;
         self.check_unchangeable(&new)?;

@@ -2,10 +2,10 @@
 
 use super::error::AdminError;
 use crate::command::subcommands::{Action, Subcommand};
-use crate::migrate::{Edit, Forecast, Options, PeerStatus, Resizer, Status};
+use crate::migrate::{Edit, Findings, Forecast, Options, Resizer, Status};
 use crate::net::NodeAddress;
 use crate::resp::{Request, Value};
-use crate::topology::Node;
+use crate::topology::{Node, PeerStatus};
 
 #[derive(Debug, PartialEq)]
 struct Change {
@@ -49,7 +49,9 @@ fn parse(subcommand: &'static Subcommand, request: Request) -> Result<Change, Ad
             let db = db.parse().map_err(|_| AdminError::Database)?;
             (Edit::WholeDatabase { db, whole: is(switch, "ON") }, rest)
         }
-        (Action::Repoint, [name, to]) => (Edit::Repoint { name: name.to_string(), address: to.parse()? }, &[][..]),
+        (Action::Repoint, [name, to, rest @ ..]) if rest.iter().all(|flag| is(flag, "FORCE")) => {
+            (Edit::Repoint { name: name.to_string(), address: to.parse()? }, rest)
+        }
         _ => return Err(syntax()),
     };
 
@@ -94,6 +96,9 @@ pub fn status(status: Status) -> Value {
         ("hold_us", progress.hold_us.into()),
         ("retry", progress.retry.into()),
         ("error", status.error.into()),
+        ("conflicts", progress.conflicts.into()),
+        ("leftovers", progress.leftovers.into()),
+        ("store_error", status.store_error.into()),
     ])
 }
 
@@ -118,7 +123,12 @@ fn forecast(edit: &Edit, options: Options, forecast: Forecast) -> Value {
         Value::map([("from", it.from.into()), ("to", it.to.into()), ("keys", keys), ("bytes", bytes)])
     });
     let big_keys = forecast.big_keys.into_iter().map(|it| {
-        Value::map([("key", it.key.into()), ("db", it.db.into()), ("node", it.node.into()), ("bytes", it.bytes.into())])
+        Value::map([
+            ("key", it.key.name.into()),
+            ("db", it.key.db.into()),
+            ("node", it.node.into()),
+            ("bytes", it.bytes.into()),
+        ])
     });
     Value::map([
         ("change", edit.to_string().into()),
@@ -129,7 +139,31 @@ fn forecast(edit: &Edit, options: Options, forecast: Forecast) -> Value {
         ("moves", Value::array(moves)),
         ("big_keys", Value::array(big_keys)),
         ("shares", Value::map(forecast.shares.into_iter().map(|(name, share)| (name, share.into())))),
-        ("warnings", Value::array(forecast.warnings)),
+        ("warnings", Value::array(forecast.warnings.iter().map(ToString::to_string))),
+    ])
+}
+
+/// What a repair would find.
+pub fn findings(nodes: Vec<(String, Findings)>) -> Value {
+    let sum = |count: fn(&Findings) -> u64| nodes.iter().map(|(_, found)| count(found)).sum::<u64>().into();
+    let each = nodes.iter().map(|(node, found)| {
+        let examples = found.conflict_examples.iter();
+        let examples = examples.map(|key| Value::map([("key", key.name.clone().into()), ("db", key.db.into())]));
+        Value::map([
+            ("node", node.as_str().into()),
+            ("keys", found.movable.into()),
+            ("bytes", found.bytes.into()),
+            ("conflicts", found.conflicts.into()),
+            ("leftovers", found.leftovers.into()),
+            ("conflicting", Value::array(examples)),
+        ])
+    });
+    Value::map([
+        ("keys", sum(|found| found.movable)),
+        ("bytes", sum(|found| found.bytes)),
+        ("conflicts", sum(|found| found.conflicts)),
+        ("leftovers", sum(|found| found.leftovers)),
+        ("nodes", Value::array(each)),
     ])
 }
 
@@ -167,7 +201,7 @@ mod tests {
     #[test]
     fn mistakes_are_errors() {
         let mistakes = ["ADD", "ADD h:1 NAME", "ADD h:1 WEIGHT 0", "REMOVE a NAME b", "WHOLEDB 1 yes", "WHOLEDB -1 ON"];
-        for line in mistakes.into_iter().chain(["REPOINT a h:1 FORCE", "WEIGHT a", "GROUP g FORCE a:*"]) {
+        for line in mistakes.into_iter().chain(["REPOINT a h:1 NOCOPY", "WEIGHT a", "GROUP g FORCE a:*"]) {
             assert!(parsed(line).is_none(), "{line}");
         }
     }

@@ -109,7 +109,8 @@ pub struct Expectation {
 
 impl Expectation {
     pub fn new(record: &Record, allow_misplaced: bool) -> Result<Self, ring::Error> {
-        let changing = record.change.iter().chain(record.owed()).flat_map(|change| [&change.from, &change.to]);
+        let untidy = record.untidy_layouts();
+        let changing = record.change.iter().flat_map(|change| [&change.from, &change.to]).chain(&untidy);
         let layouts = [&record.topology].into_iter().chain(changing.filter(|it| **it != record.topology));
         Ok(Self { topologies: layouts.map(Layout::build).collect::<Result<_, _>>()?, allow_misplaced })
     }

@@ -36,7 +36,7 @@ pub use handshake::Handshake;
 pub use incarnation::Incarnation;
 pub use info::{Info, InfoSection};
 pub use link::{Link, Owner, Purpose, reply_wait};
-pub use node_info::{History, NodeInfo};
+pub use node_info::{Eviction, History, NodeInfo};
 pub use pool::{Allowance, Loan, Pool};
 pub use roster::Roster;
 pub use tally::Tally;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Info;
+use crate::topology::Primary;
 
 /// Commands that replace keys without naming them.
 const WIPES: [&str; 5] = ["flushall", "flushdb", "swapdb", "replicaof", "slaveof"];
@@ -24,12 +25,38 @@ pub struct NodeInfo {
     pub used_memory: u64,
     /// Zero for no limit.
     pub max_memory: u64,
+    pub eviction: Eviction,
+    pub replication: Replication,
     pub append_only: bool,
     pub libraries: u64,
     /// Calls of the commands that change a stream's groups, which client tracking misses.
     pub stream_bookkeeping: u64,
+    /// Calls of BITFIELD, of which client tracking misses some.
+    pub bitfields: u64,
     /// The number of keys in each database that has any.
     pub databases: BTreeMap<u32, u64>,
+}
+
+/// Which keys a node gives up when it is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Eviction {
+    #[default]
+    Never,
+    KeysWithTtl,
+    AnyKey,
+}
+
+/// A node's place in a stream of replication. A primary and its replicas have the same id.
+#[derive(Clone, Debug, Default)]
+pub struct Replication {
+    pub id: String,
+    pub offset: i64,
+    /// The id that it followed before it was promoted, and the first offset of that stream which it lacks.
+    pub previous_id: String,
+    pub promoted_at: i64,
+    /// Of a replica.
+    pub primary: Option<Primary>,
+    pub is_linked: bool,
 }
 
 /// Counters that give away what has happened to a node's data. Its field names are a storage format.
@@ -65,10 +92,37 @@ impl NodeInfo {
             replicas: number("connected_slaves"),
             used_memory: number("used_memory"),
             max_memory: number("maxmemory"),
+            eviction: match info.get("maxmemory_policy").filter(|_| number("maxmemory") > 0) {
+                Some(policy) if policy.starts_with("allkeys") => Eviction::AnyKey,
+                Some(policy) if policy.starts_with("volatile") => Eviction::KeysWithTtl,
+                _ => Eviction::Never,
+            },
+            replication: Replication::new(info),
             append_only: number("aof_enabled") == 1,
             libraries: number("number_of_libraries"),
-            stream_bookkeeping: calls(info, |name| name.starts_with('x') && !PLAIN_STREAM_COMMANDS.contains(&name)),
+            stream_bookkeeping: calls(info, Self::is_stream_bookkeeping),
+            bitfields: calls(info, |command| command == "bitfield"),
             databases: info.databases().collect(),
+        }
+    }
+
+    /// Whether a command, named in lower case, may change a stream in a way that client tracking does not report.
+    pub fn is_stream_bookkeeping(command: &str) -> bool {
+        command.starts_with('x') && !PLAIN_STREAM_COMMANDS.contains(&command)
+    }
+}
+
+impl Replication {
+    fn new(info: &Info) -> Self {
+        let offset = |name| info.get(name).and_then(|text| text.parse().ok()).unwrap_or_default();
+        let primary = info.get("master_host").zip(info.get("master_port").and_then(|port| port.parse().ok()));
+        Self {
+            id: info.get("master_replid").unwrap_or_default().into(),
+            offset: offset("master_repl_offset"),
+            previous_id: info.get("master_replid2").unwrap_or_default().into(),
+            promoted_at: offset("second_repl_offset"),
+            primary: primary.map(|(host, port)| Primary { host: host.into(), port }),
+            is_linked: info.get("master_link_status") == Some("up"),
         }
     }
 }

@@ -8,6 +8,7 @@ mod import;
 mod logging;
 mod node;
 mod remote;
+mod repair;
 mod serve;
 mod state;
 mod table;
@@ -55,6 +56,8 @@ enum Command {
     Check(check::Arguments),
     /// List the nodes, and add, remove or change them with their data
     Node(node::Arguments),
+    /// Move stray keys to the nodes that own them
+    Repair(repair::Arguments),
     /// Print the hottest keys
     Hotkeys(hotkeys::Arguments),
     /// Watch the hottest keys and the nodes, live
@@ -89,6 +92,7 @@ fn run(command: Command) -> Outcome {
             Command::Demo(arguments) => demo::run(arguments).await,
             Command::Check(arguments) => check::run(arguments).await,
             Command::Node(arguments) => node::run(arguments).await,
+            Command::Repair(arguments) => repair::run(arguments).await,
             Command::Hotkeys(arguments) => hotkeys::run(arguments).await,
             Command::Top(arguments) => top::run(arguments).await,
             Command::State(action) => state::run(action).await,

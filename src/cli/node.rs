@@ -81,8 +81,14 @@ enum Action {
         #[command(flatten)]
         flags: Flags,
     },
-    /// Reach a node at a new address; nothing is copied
-    Repoint { name: String, address: String },
+    /// Reach a node at a new address, or promote its replica there; nothing is copied
+    Repoint {
+        name: String,
+        address: String,
+        /// Go ahead though the server there lacks the node's data
+        #[arg(long)]
+        force: bool,
+    },
     /// Describe the change that is running, or else the last one
     Status {
         /// Follow it to its end, and exit with its status
@@ -104,7 +110,7 @@ struct Flags {
     /// Change the ring and move nothing: for a cache, or a node that is gone for good
     #[arg(long, alias = "nocopy")]
     no_copy: bool,
-    /// Override the checks that say they can be, and delete stray keys that are in the way
+    /// Override the checks that say they can be
     #[arg(long)]
     force: bool,
     /// Show the plan and stop
@@ -123,8 +129,10 @@ pub async fn run(Arguments { action, target }: Arguments) -> Outcome {
             remote.proxy(&["ABORT"]).await?;
             return print("Aborted.\n");
         }
-        Action::Repoint { name, address } => {
-            remote.proxy(&["REPOINT", &name, &address]).await?;
+        Action::Repoint { name, address, force } => {
+            remote
+                .proxy(&Vec::from_iter(["REPOINT", &name, &address].into_iter().chain(force.then_some("FORCE"))))
+                .await?;
             return follow(&target, remote).await;
         }
         Action::Add { address, name, weight, flags } => {
@@ -149,10 +157,14 @@ pub async fn run(Arguments { action, target }: Arguments) -> Outcome {
     follow(&target, remote).await
 }
 
-/// Shows the latest change until it ends, and fails if it did.
-async fn follow(target: &Target, mut remote: Remote) -> Outcome {
+pub fn progress_bar() -> Outcome<ProgressBar> {
     let style = ProgressStyle::with_template("{prefix:>8} [{bar:30}] {human_pos}/{human_len} keys {msg}")?;
-    let bar = ProgressBar::new(0).with_style(style.progress_chars("=> "));
+    Ok(ProgressBar::new(0).with_style(style.progress_chars("=> ")))
+}
+
+/// Shows the latest change until it ends, and fails if it did.
+pub async fn follow(target: &Target, mut remote: Remote) -> Outcome {
+    let bar = progress_bar()?;
     let mut status = poll(target, &mut remote).await?;
     let (id, mut retry) = (status["id"].clone(), Value::Null);
     while status["state"] != "idle" {
@@ -175,6 +187,13 @@ async fn follow(target: &Target, mut remote: Remote) -> Outcome {
     let change = text(&status["change"]);
     match (&status["error"], status["outcome"].as_str()) {
         (_, None) => print("No change has been made yet.\n"),
+        (Value::Null, _) if change == "repair" => print(&format!(
+            "Done: repair. {} keys moved to their owners in {:.1} s; {} conflicts and {} leftovers stay.\n",
+            HumanCount(number(&status["keys_copied"])),
+            number(&status["elapsed_ms"]) as f64 / 1000.0,
+            HumanCount(number(&status["conflicts"])),
+            HumanCount(number(&status["leftovers"])),
+        )),
         (Value::Null, _) => print(&format!(
             "Done: {change}. {} keys moved in {:.1} s, and clients were held for {} ms. The epoch is now {}.\n",
             HumanCount(number(&status["keys_copied"])),
@@ -182,6 +201,7 @@ async fn follow(target: &Target, mut remote: Remote) -> Outcome {
             status["hold_ms"],
             status["epoch"],
         )),
+        (error, _) if change == "repair" => Err(format!("the repair did not finish: {}", text(error)).into()),
         (error, Some("undone")) => Err(format!("{change} was undone: {}", text(error)).into()),
         (error, _) => Err(format!("{change}: {}", text(error)).into()),
     }
@@ -252,11 +272,11 @@ fn fields(map: &Value) -> String {
     )
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-fn number(value: &Value) -> u64 {
+pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_default()
 }
 
@@ -264,7 +284,7 @@ fn percent(share: &Value) -> String {
     format!("{:.1}%", share.as_f64().unwrap_or_default() * 100.0)
 }
 
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
         Value::String(text) => escape(text),

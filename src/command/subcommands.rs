@@ -18,6 +18,7 @@ pub enum Action {
     Group,
     WholeDb,
     Repoint,
+    Repair,
     Status,
     Abort,
     Peers,
@@ -87,7 +88,10 @@ const ALL: &[Subcommand] = &[
     change(Action::WholeDb, "WHOLEDB", &[
         ("<db> ON|OFF [NOCOPY] [FORCE] [DRYRUN]", "Keep a whole database on one node, or spread it again."),
     ]),
-    change(Action::Repoint, "REPOINT", &[("<name> <address>", "Reach a node at a new address. Nothing is copied.")]),
+    change(Action::Repoint, "REPOINT", &[
+        ("<name> <address> [FORCE]", "Reach a node at a new address, or promote its replica there. Nothing is copied."),
+    ]),
+    change(Action::Repair, "REPAIR", &[("[DRYRUN]", "Move stray keys to the nodes that own them.")]),
     open(Action::Status, "STATUS", &[("", "Describe the change that is running, or else the last one.")]),
     change(Action::Abort, "ABORT", &[("", "Drop a change that has not cut over.")]),
     open(Action::Peers, "PEERS", &[("", "List the proxies that share this state.")]),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use crate::net::Moment;
-use crate::topology::Topology;
+use crate::topology::{PausedKeys, Topology};
 
 /// Each method reaches every worker of this process, and its future resolves once all of them have complied.
 ///
@@ -23,13 +23,17 @@ pub trait DataPath: Send + Sync {
     /// Delays each write to a key that the given topology puts on another node, or stops doing so.
     fn brake(&self, brake: Option<(Arc<Topology>, Duration)>) -> BoxFuture<'_, ()>;
 
+    /// Makes each command that may write one of these keys wait until they change. Commands in flight need not finish
+    /// first: a write that slips through only has its key copied once more.
+    fn pause_writes(&self, paused: Option<Arc<PausedKeys>>) -> BoxFuture<'_, ()>;
+
     /// Holds new commands and recalls blocked ones, and resolves once nothing is in flight. Whether it resolves or is
-    /// dropped, [`Self::fence`] or [`Self::release`] follows.
+    /// dropped, [`Self::leave_undecided`] or [`Self::release`] follows.
     fn hold(&self) -> BoxFuture<'_, ()>;
 
     /// Serves again by the present topology, except that tokens which `next` moves fail fast. Either
     /// [`Self::release`] or another hold follows.
-    fn fence(&self, next: Arc<Topology>) -> BoxFuture<'_, ()>;
+    fn leave_undecided(&self, next: Arc<Topology>) -> BoxFuture<'_, ()>;
 
     /// Serves everything by `topology`: the present one after a cancelled hold, or the one last prepared.
     fn release(&self, topology: Arc<Topology>) -> BoxFuture<'_, ()>;

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-use super::wire::Fault;
+use super::error::Error;
 use crate::net::NodeAddress;
 use crate::ring;
 use crate::topology::{Layout, Node, StoreError, Topology};
 
-const LONGEST_NAME: usize = 255;
+const MAX_NAME: usize = 255;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Edit {
@@ -48,7 +48,7 @@ pub enum Refusal {
     UnknownNode(String),
     #[error("there is no group named {0}")]
     UnknownGroup(String),
-    #[error("a name is 1 to {LONGEST_NAME} bytes long and has no control characters")]
+    #[error("a name is 1 to {MAX_NAME} bytes long and has no control characters")]
     BadName,
     #[error("there is already a node named {0}")]
     DuplicateName(String),
@@ -66,16 +66,39 @@ pub enum Refusal {
     NothingToAbort,
     #[error("the change has already cut over and cannot be aborted; make the opposite change once it has finished")]
     TooLate,
-    #[error("{0}")]
-    Unfit(String),
-    #[error("{}; add FORCE to go ahead anyway", .0.join("; "))]
-    NeedsForce(Vec<String>),
+    #[error("node {} at {} is in cluster mode; a node is a standalone server", .0.name, .0.address)]
+    ClusterMode(Box<Node>),
+    #[error("node {} at {} is a replica; a node must be a primary", .0.name, .0.address)]
+    TargetIsReplica(Box<Node>),
+    #[error("node {0} is a replica; PROXY REPOINT it to its primary first")]
+    SourceIsReplica(String),
+    #[error("{0}; if it is gone for good, remove it with NOCOPY")]
+    SourceIsDown(Error),
+    #[error("{}; add FORCE to go ahead anyway", Vec::from_iter(.0.iter().map(Warning::to_string)).join("; "))]
+    NeedsForce(Vec<Warning>),
     #[error(transparent)]
     Ring(#[from] ring::Error),
     #[error(transparent)]
-    Node(#[from] Fault),
+    Node(#[from] Error),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+/// What only `FORCE` lets pass.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Warning {
+    #[error("node {node} has no room: about {incoming} bytes would move, and maxmemory leaves {free}")]
+    NoRoom { node: String, incoming: u64, free: u64 },
+    #[error("the clock of node {node} is {seconds:.1} s away from that of node {other}")]
+    Clock { node: String, other: String, seconds: f64 },
+    #[error("node {node} has weaker persistence ({weak}) than node {other} ({strong})")]
+    Persistence { node: String, other: String, weak: &'static str, strong: &'static str },
+    #[error("node {node} has a function library of its own, {library}, to delete")]
+    OwnLibrary { node: String, library: String },
+    #[error("node {node} lacks the search index {index} of node {other}, and no copy makes one; create it there first")]
+    SearchIndex { node: String, other: String, index: String },
+    #[error(transparent)]
+    Node(Error),
 }
 
 impl Edit {
@@ -125,7 +148,7 @@ impl Edit {
 }
 
 fn check_name(name: &str) -> Result<(), Refusal> {
-    let fits = (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(char::is_control);
+    let fits = (1..=MAX_NAME).contains(&name.len()) && !name.contains(char::is_control);
     if fits { Ok(()) } else { Err(Refusal::BadName) }
 }
 

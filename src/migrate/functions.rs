@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::vitals::Vitals;
-use super::wire::{Fault, Wire};
+use super::connection::Connection;
+use super::error::Error;
 
 /// Code by library name. Code loads on any version, which `FUNCTION DUMP`'s payload does not.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,11 +11,11 @@ pub struct Libraries(BTreeMap<Vec<u8>, Vec<u8>>);
 
 impl Libraries {
     /// Asks only a node that has some, so FUNCTION may be unknown or forbidden where it is not used.
-    pub async fn read(wire: &mut Wire) -> Result<Self, Fault> {
-        if Vitals::read(wire).await?.libraries == 0 {
+    pub async fn read(connection: &mut Connection) -> Result<Self, Error> {
+        if connection.info().await?.libraries == 0 {
             return Ok(Self::default());
         }
-        let list = wire.call("FUNCTION LIST", &[b"WITHCODE"]).await?;
+        let list = connection.call("FUNCTION LIST", &[b"WITHCODE"]).await?;
         let libraries = list.frame().items().filter_map(|library| {
             Some((library.field("library_name")?.bytes()?.into(), library.field("library_code")?.bytes()?.into()))
         });
@@ -23,20 +23,20 @@ impl Libraries {
     }
 
     /// Makes the node's libraries these, and no others: a function that only one node has would work by luck.
-    pub async fn install(&self, wire: &mut Wire) -> Result<(), Fault> {
-        let Self(present) = Self::read(wire).await?;
+    pub async fn install(&self, connection: &mut Connection) -> Result<(), Error> {
+        let Self(present) = Self::read(connection).await?;
         // First, since a function may have passed from one library to another.
         for (name, _) in present.iter().filter(|&(name, code)| self.0.get(name) != Some(code)) {
-            wire.call("FUNCTION DELETE", &[name]).await?;
+            connection.call("FUNCTION DELETE", &[name]).await?;
         }
         for (_, code) in self.0.iter().filter(|&(name, code)| present.get(name) != Some(code)) {
-            wire.call("FUNCTION LOAD", &[code]).await?;
+            connection.call("FUNCTION LOAD", &[code]).await?;
         }
         Ok(())
     }
 
-    /// The name of a library that `other` lacks.
-    pub fn beyond(&self, other: &Self) -> Option<&[u8]> {
-        self.0.keys().find(|name| !other.0.contains_key(*name)).map(Vec::as_slice)
+    /// The names of the libraries that `other` lacks, or has other code for.
+    pub fn beyond<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().filter(|&(name, code)| other.0.get(name) != Some(code)).map(|(name, _)| name.as_slice())
     }
 }

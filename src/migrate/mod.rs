@@ -10,43 +10,45 @@
 //!                            └─► Undoing ◄┘
 //! ```
 //!
-//! Every proxy keeps a lease (`membership`) and carries out each step of the record (`follower`). The elected one also
-//! moves the record on (`coordinator`), and does the work on the nodes (`transfer`, `aftermath`). A proxy with a state
-//! file is a fleet of one. `edit`, `plan`, `pacer` and `transitions` make the decisions, and touch no socket.
+//! Every proxy carries out each step of the record (`follower`). The elected one also moves the record on
+//! (`coordinator`), and does the work on the nodes (`transfer` with `copy`, then `cleanup`). A proxy with a state file
+//! is a fleet of one. `edit`, `plan`, `pacer` and `transitions` make the decisions, and touch no socket. A `repair` is a
+//! change too, so that it never runs beside a resize.
 
-mod aftermath;
-mod census;
-mod changes;
-mod context;
+mod cleanup;
+mod connection;
 mod coordinator;
-mod copier;
+mod copy;
 mod data_path;
 mod edit;
+mod error;
+mod estimate;
 mod failpoint;
-mod fencing;
 mod follower;
 mod functions;
+mod history;
+mod key;
+mod leftovers;
 mod marker;
-mod membership;
 mod pacer;
 mod plan;
 mod preflight;
+mod repair;
+mod repoint;
 mod resizer;
+mod scan;
 mod serving;
 mod settings;
+mod stale_links;
 mod startup;
 mod status;
-mod streams;
-mod sweep;
 mod transfer;
 mod transitions;
-mod vitals;
-mod wire;
 
-pub use data_path::DataPath;
 pub use edit::{Edit, Options, Refusal};
 pub use preflight::Forecast;
+pub use repair::Findings;
 pub use resizer::Resizer;
 pub use settings::Settings;
-pub use startup::{Opened, Startup, check, open};
-pub use status::{PeerStatus, Status};
+pub use startup::{Startup, check, open};
+pub use status::Status;

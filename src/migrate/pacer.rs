@@ -9,10 +9,10 @@ const FEW: usize = 32;
 /// Rounds that have stopped shrinking are good enough if they take no more than this part of the hold's budget.
 const BUDGET_SHARE: u32 = 25;
 
-const HARDEST_BRAKE_MS: u64 = 64;
+const MAX_BRAKE_MS: u64 = 64;
 
 /// With so long between two pages a node hardly feels the cleaning, and no node closes the link as idle.
-const LONGEST_REST: Duration = Duration::from_millis(100);
+const MAX_REST: Duration = Duration::from_millis(100);
 
 /// One pass over the keys that had changed.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +40,16 @@ impl Pacer {
         if falling_behind { self.tighten() } else { self.brake_ms = 0 }
     }
 
+    /// Big keys turned up to be copied faster than that was done.
+    pub fn outrun(&mut self) {
+        self.tighten();
+    }
+
+    /// Whether writers keep ahead of the copy though they are slowed a good deal.
+    pub fn is_outrun(&self) -> bool {
+        self.brake_ms >= MAX_BRAKE_MS / 4
+    }
+
     /// Whether it is time to hold.
     pub fn caught_up(&mut self, round: Round, budget: Duration) -> bool {
         if round.left <= FEW {
@@ -48,7 +58,7 @@ impl Pacer {
         if round.left * 4 < round.keys * 3 {
             return false;
         }
-        let as_good_as_it_gets = round.elapsed <= budget / BUDGET_SHARE || self.brake_ms == HARDEST_BRAKE_MS;
+        let as_good_as_it_gets = round.elapsed <= budget / BUDGET_SHARE || self.brake_ms == MAX_BRAKE_MS;
         if !as_good_as_it_gets {
             self.tighten();
         }
@@ -63,7 +73,7 @@ impl Pacer {
     }
 
     fn tighten(&mut self) {
-        self.brake_ms = (self.brake_ms * 4).clamp(1, HARDEST_BRAKE_MS);
+        self.brake_ms = (self.brake_ms * 4).clamp(1, MAX_BRAKE_MS);
     }
 }
 
@@ -74,7 +84,7 @@ pub fn throttle(keys: u64, elapsed: Duration, rate: u64) -> Duration {
 
 /// How long one of `sources` rests after deleting `keys`, for all of them to keep to `rate`.
 pub fn cleaning_rest(keys: u64, sources: u64, rate: u64) -> Duration {
-    throttle(keys * sources, Duration::ZERO, rate).min(LONGEST_REST)
+    throttle(keys * sources, Duration::ZERO, rate).min(MAX_REST)
 }
 
 /// The time that the rest of `total` takes at the pace so far.
@@ -121,7 +131,7 @@ mod tests {
     fn writers_that_no_brake_slows_get_a_hold_in_the_end() {
         let mut pacer = Pacer::default();
         converge(&mut pacer, |_| 100);
-        assert_eq!(pacer.brake_ms(), HARDEST_BRAKE_MS);
+        assert_eq!(pacer.brake_ms(), MAX_BRAKE_MS);
     }
 
     #[test]
@@ -136,7 +146,7 @@ mod tests {
     #[test]
     fn sources_share_the_rate_when_they_clean() {
         let rests = [0, 30_000, 1].map(|rate| cleaning_rest(250, 3, rate));
-        assert_eq!(rests, [Duration::ZERO, Duration::from_millis(25), LONGEST_REST]);
+        assert_eq!(rests, [Duration::ZERO, Duration::from_millis(25), MAX_REST]);
     }
 
     #[test]

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::Options;
+use super::edit::Options;
+use super::error::Error;
+use super::key::Key;
 use crate::own_keys;
 use crate::ring::{self, Hash};
-use crate::topology::{Change, Node, Topology};
+use crate::topology::{Change, Job, Layout, Node, Topology};
 
 pub struct Plan {
     pub from: Topology,
     pub to: Topology,
+    pub job: Job,
+    /// The record's list of that name.
+    pub untidy: Vec<Layout>,
     pub copy: bool,
     pub force: bool,
     /// The nodes that may give keys up, at their old addresses.
@@ -31,14 +36,30 @@ pub enum Fate<'a> {
 }
 
 impl Plan {
-    pub fn new(from: Topology, to: Topology, options: Options) -> Self {
+    pub fn new(from: Topology, to: Topology, options: Options, job: Job, untidy: Vec<Layout>) -> Self {
         let (sources, targets) = parties(&from, &to);
         let copy = !options.no_copy && from.layout().digest != to.layout().digest;
-        Self { from, to, copy, force: options.force, sources, targets }
+        Self { from, to, job, untidy, copy, force: options.force, sources, targets }
     }
 
-    pub fn of(change: &Change) -> Result<Self, ring::Error> {
-        Ok(Self::new(change.from.build()?, change.to.build()?, Options { no_copy: !change.copy, force: change.force }))
+    pub fn of(change: &Change, untidy: Vec<Layout>) -> Result<Self, ring::Error> {
+        let options = Options { no_copy: !change.copy, force: change.force };
+        Ok(Self::new(change.from.build()?, change.to.build()?, options, change.job.clone(), untidy))
+    }
+
+    /// The name of the target that a key of this node is copied to.
+    pub fn destination(&self, node: &str, db: u32, key: &[u8]) -> Option<&str> {
+        if let Fate::Leaves(target) = self.fate(node, db, key) { Some(target) } else { None }
+    }
+
+    /// Whether a stray ends the change, even one that is not in its way.
+    pub fn minds_strays(&self) -> bool {
+        !self.force
+    }
+
+    pub fn stray(&self, node: &Node, key: Key) -> Error {
+        let name = node.name.clone();
+        if self.joins(node) { Error::NotEmpty { node: name, key } } else { Error::Stray { node: name, key } }
     }
 
     pub fn fate(&self, node: &str, db: u32, key: &[u8]) -> Fate<'_> {
@@ -56,7 +77,7 @@ impl Plan {
 
     /// Whether a node has a new address, and every key keeps its owner.
     pub fn is_repoint(&self) -> bool {
-        self.from.layout().digest == self.to.layout().digest
+        self.from.layout().digest == self.to.layout().digest && self.from.nodes() != self.to.nodes()
     }
 
     pub fn joins(&self, node: &Node) -> bool {
@@ -69,7 +90,7 @@ impl Plan {
 
     /// Whether the change can go ahead while this target is down, as it must when two nodes are gone for good.
     pub fn can_spare(&self, target: &Node) -> bool {
-        !self.copy && self.force && !self.joins(target)
+        !self.copy && self.force && !self.joins(target) && !self.is_repoint()
     }
 
     /// The nodes of the next topology, and those that leave.
@@ -132,7 +153,7 @@ mod tests {
         settings.whole_databases.insert(1);
         let from = Topology::new(1, vec![node("a", 1), node("b", 2), node("c", 3)], settings).unwrap();
         let to = edit.apply(from.layout()).unwrap();
-        Plan::new(from, to, Options::default())
+        Plan::new(from, to, Options::default(), Job::Resize, Vec::new())
     }
 
     fn names(nodes: &[Node]) -> Vec<&str> {

@@ -3,17 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::context::Context;
+use super::connection::ConnectionFactory;
+use super::data_path::DataPath;
+use super::edit::{Edit, Options, Refusal};
 use super::follower::Follower;
 use super::plan::Plan;
-use super::{DataPath, Edit, Forecast, Opened, Options, PeerStatus, Refusal, Settings, Status};
-use super::{coordinator, membership, preflight, transitions};
-use crate::topology::{Change, Peer, Phase, Progress, State, View};
+use super::preflight::{self, Forecast};
+use super::repair::{self, Findings};
+use super::settings::Settings;
+use super::startup::Opened;
+use super::status::Status;
+use super::{coordinator, stale_links, transitions};
+use crate::net::Dialer;
+use crate::topology::{Change, HeldLease, Job, Membership, PeerStatus, Phase, Progress, Record, State, View};
 
 /// How many keys of each database are looked at before a change starts, and for a dry run.
 const SAMPLE: u64 = 10_000;
@@ -24,7 +32,11 @@ const COURTESY: Duration = Duration::from_secs(2);
 
 /// Its methods may be called from any thread and runtime.
 pub struct Resizer {
-    context: Arc<Context>,
+    membership: Arc<Membership>,
+    dialer: Dialer,
+    /// For a node's reply.
+    timeout: Duration,
+    settings: watch::Sender<Settings>,
     tasks: Mutex<JoinSet<()>>,
     /// Checks are costly, and only one of them could start its change.
     checking: tokio::sync::Mutex<()>,
@@ -34,54 +46,39 @@ impl Resizer {
     /// Spawns its tasks on the current runtime. Clients must not be served before it returns, since the fleet may be
     /// in a hold. `address` is how other proxies list this one.
     pub async fn start(opened: Opened, data_path: Arc<dyn DataPath>, settings: Settings, address: String) -> Self {
-        let Opened { state, topology, seat, dialer, timeout } = opened;
-        let context = Arc::new(Context {
-            state,
-            data_path,
-            dialer,
-            timeout,
-            settings: watch::Sender::new(settings),
-            seat: watch::Sender::new(seat),
-            note: watch::Sender::new(Peer { address, epoch: topology.epoch(), ..Peer::default() }),
-            obeyed: watch::Sender::new(0),
+        let Opened { membership, topology, dialer, timeout } = opened;
+        membership.edit_note(|note| (note.address, note.epoch) = (address, topology.epoch()));
+        let (mut tasks, settings) = (JoinSet::new(), watch::Sender::new(settings));
+        let (member, path) = (membership.clone(), data_path.clone());
+        name_links(&member, &*path, member.lease()).await;
+        tasks.spawn(async move {
+            tokio::join!(member.state().follow(), member.run(|lease| name_links(&member, &*path, lease)));
         });
-        membership::adopt(&context, seat).await;
-        let mut tasks = JoinSet::new();
-        let shared = context.clone();
-        tasks.spawn(async move { _ = tokio::join!(shared.state.follow(), membership::run(&shared)) });
         // A process that waits for a state file's lock is no member, and only its links tell of it. They exist by now,
         // so a later hold sees them, and an earlier one shows here.
-        if let Err(error) = context.state.refresh().await {
+        if let Err(error) = membership.state().refresh().await {
             tracing::debug!("cannot read the state again: {error}");
         }
-        let mut follower = Follower::new(context.clone(), topology);
+        let mut follower = Follower::new(membership.clone(), data_path, topology);
         follower.catch_up().await;
         tasks.spawn(follower.run());
-        let shared = context.clone();
-        tasks.spawn(async move { coordinator::run(&shared).await });
-        Self { context, tasks: Mutex::new(tasks), checking: tokio::sync::Mutex::default() }
+        let (member, node_dialer, current) = (membership.clone(), dialer.clone(), settings.subscribe());
+        tasks.spawn(async move {
+            let connections = |lease| ConnectionFactory::new(node_dialer.clone(), timeout, &member, lease);
+            coordinator::run(&member, &current, connections).await;
+        });
+        Self { membership, dialer, timeout, settings, tasks: Mutex::new(tasks), checking: Default::default() }
     }
 
     /// Checks a change and stores it for the elected proxy to run.
     pub async fn submit(&self, edit: &Edit, options: Options) -> Result<(), Refusal> {
         let _alone = self.checking.lock().await;
-        let (view, plan, forecast) = self.examine(edit, options, SAMPLE).await?;
+        let (record, mut plan, forecast) = self.examine(edit, options, SAMPLE).await?;
         let keys_total = if plan.copy { forecast.total().keys } else { 0 };
-        let change = Change {
-            id: transitions::next_id(&view.record),
-            description: edit.to_string(),
-            from: plan.from.layout().clone(),
-            to: plan.to.layout().clone(),
-            copy: plan.copy,
-            force: plan.force,
-            phase: Phase::Preparing,
-            progress: Progress { started_at: transitions::now(), keys_total, ..Progress::default() },
-        };
-        if self.state().update(None, |record| transitions::begin(record, &change)).await?.is_none() {
-            return Err(running(&self.state().view()).unwrap_or(Refusal::Overtaken));
-        }
+        plan.job = forecast.promotion.map_or(Job::Resize, |primary| Job::Promote { primary });
+        let id = self.begin(&record, &plan, edit.to_string(), keys_total).await?;
         if plan.is_repoint() {
-            self.linger(change.id).await;
+            self.linger(id).await;
         }
         Ok(())
     }
@@ -92,14 +89,30 @@ impl Resizer {
         Ok(self.examine(edit, options, DRY_RUN_SAMPLE).await?.2)
     }
 
+    /// Stores a change that moves the strays of all nodes to their owners.
+    pub async fn repair(&self) -> Result<(), Refusal> {
+        let _alone = self.checking.lock().await;
+        let (record, plan) = self.plan_in_place(Job::Repair).await?;
+        self.begin(&record, &plan, "repair".into(), 0).await.map(drop)
+    }
+
+    /// What a repair would find, by the name of each node.
+    pub async fn survey(&self) -> Result<Vec<(String, Findings)>, Refusal> {
+        let _alone = self.checking.lock().await;
+        let ((_, plan), connections) = (self.plan_in_place(Job::Repair).await?, self.connections());
+        let found =
+            try_join_all(plan.from.nodes().iter().map(|node| repair::survey(&connections, &plan, node))).await?;
+        Ok(plan.from.nodes().iter().map(|node| node.name.clone()).zip(found).collect())
+    }
+
     pub async fn abort(&self) -> Result<(), Refusal> {
         let view = self.state().refresh().await?;
-        let Change { id, to, .. } = view.record.change.as_ref().ok_or(Refusal::NothingToAbort)?;
+        let Change { id, .. } = view.record.change.as_ref().ok_or(Refusal::NothingToAbort)?;
         let aborted = self.state().update(None, |record| {
             record.change.as_ref().filter(|change| change.id == *id)?;
             transitions::give_up(record, "aborted by PROXY ABORT", transitions::now())
         });
-        if aborted.await?.is_none() && self.state().view().record.topology.epoch >= to.epoch {
+        if aborted.await?.is_none() && transitions::is_committed(&self.state().view().record, *id) {
             return Err(Refusal::TooLate);
         }
         self.linger(*id).await;
@@ -107,33 +120,19 @@ impl Resizer {
     }
 
     pub fn status(&self) -> Status {
-        Status::of(&self.state().view().record)
+        Status::of(self.state())
     }
 
-    /// The proxies that share this state, the elected one first.
     pub fn peers(&self) -> Vec<PeerStatus> {
-        let (view, own) = (self.state().view(), self.context.lease());
-        let peers = view.peers.iter().map(|(lease, peer)| PeerStatus {
-            link_name: self.context.link_name(*lease),
-            is_elected: view.elected() == Some(*lease),
-            is_self: *lease == own,
-            peer: if *lease == own { self.context.note.borrow().clone() } else { peer.clone() },
-        });
-        peers.collect()
+        self.membership.peers()
     }
 
-    /// Sets what the other proxies see as this one's [`Peer::report`]. Each new value is a write to the store.
-    pub fn publish(&self, report: serde_json::Value) {
-        self.context.note.send_if_modified(|note| std::mem::replace(&mut note.report, report) != note.report);
-    }
-
-    /// For the clamp rules: [`State::subscribe`] to follow them, and [`State::update_clamps`].
     pub fn state(&self) -> &State {
-        &self.context.state
+        self.membership.state()
     }
 
     pub fn reconfigure(&self, settings: Settings) {
-        self.context.settings.send_replace(settings);
+        self.settings.send_replace(settings);
     }
 
     /// Leaves the fleet and frees the state file. Call it once the last client has been served, since no hold waits
@@ -142,7 +141,7 @@ impl Resizer {
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;
         // A lease that cannot be given back runs out by itself.
-        let _ = timeout(COURTESY, self.state().store().revoke(self.context.lease())).await;
+        let _ = timeout(COURTESY, self.membership.leave()).await;
     }
 
     async fn examine(
@@ -150,19 +149,61 @@ impl Resizer {
         edit: &Edit,
         options: Options,
         sample: u64,
-    ) -> Result<(Arc<View>, Plan, Forecast), Refusal> {
+    ) -> Result<(Arc<Record>, Plan, Forecast), Refusal> {
+        let record = self.idle_record().await?;
+        let (from, to) = (record.topology.build()?, edit.apply(&record.topology)?);
+        let plan = Plan::new(from, to, options, Job::Resize, record.untidy_layouts());
+        let forecast = preflight::run(&self.connections(), self.state(), &plan, sample).await?;
+        Ok((record, plan, forecast))
+    }
+
+    /// The plan of a job that leaves the topology as it is, and needs every node.
+    async fn plan_in_place(&self, job: Job) -> Result<(Arc<Record>, Plan), Refusal> {
+        let (record, connections) = (self.idle_record().await?, &self.connections());
+        let (from, to) = (record.topology.build()?, record.topology.build()?);
+        let check =
+            |node| async move { stale_links::own_links(&mut connections.open(node).await?, self.state()).await };
+        try_join_all(from.nodes().iter().map(check)).await?;
+        let untidy = record.untidy_layouts();
+        Ok((record, Plan::new(from, to, Options::default(), job, untidy)))
+    }
+
+    async fn idle_record(&self) -> Result<Arc<Record>, Refusal> {
         let view = self.state().refresh().await?;
-        running(&view).map_or(Ok(()), Err)?;
-        let current = &view.record.topology;
-        let plan = Plan::new(current.build()?, edit.apply(current)?, options);
-        let dial = self.context.dial(self.context.lease(), "");
-        let forecast = preflight::run(&dial, self.state(), &plan, sample).await?;
-        Ok((view, plan, forecast))
+        running(&view).map_or_else(|| Ok(view.record.clone()), Err)
+    }
+
+    /// Stores the change, unless the record has moved on from the one that it was checked against. Returns its id.
+    async fn begin(&self, checked: &Record, plan: &Plan, description: String, keys_total: u64) -> Result<u64, Refusal> {
+        let change = Change {
+            id: transitions::next_id(checked),
+            description,
+            from: plan.from.layout().clone(),
+            to: plan.to.layout().clone(),
+            copy: plan.copy,
+            force: plan.force,
+            phase: Phase::Preparing,
+            progress: Progress { started_at: transitions::now(), keys_total, ..Progress::default() },
+            job: plan.job.clone(),
+            paused: Default::default(),
+        };
+        match self.state().update(None, |record| transitions::begin(record, &change)).await? {
+            Some(_) => Ok(change.id),
+            None => Err(running(&self.state().view()).unwrap_or(Refusal::Overtaken)),
+        }
+    }
+
+    fn connections(&self) -> ConnectionFactory {
+        ConnectionFactory::new(self.dialer.clone(), self.timeout, &self.membership, self.membership.lease().id)
     }
 
     async fn linger(&self, id: u64) {
         let _ = timeout(COURTESY, self.state().until(|view| transitions::next_id(&view.record) > id)).await;
     }
+}
+
+async fn name_links(membership: &Membership, data_path: &dyn DataPath, lease: HeldLease) {
+    data_path.set_link_name(membership.link_name(lease.id), lease.valid_until).await;
 }
 
 fn running(view: &View) -> Option<Refusal> {

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use super::data_path::DataPath;
 use crate::frontend::Proxy;
 use crate::net::Moment;
-use crate::topology::Topology;
+use crate::topology::{PausedKeys, Topology};
 
 impl DataPath for Proxy {
     fn prepare(&self, next: Arc<Topology>) -> BoxFuture<'_, ()> {
@@ -23,11 +23,15 @@ impl DataPath for Proxy {
         Box::pin(self.brake(brake))
     }
 
+    fn pause_writes(&self, paused: Option<Arc<PausedKeys>>) -> BoxFuture<'_, ()> {
+        Box::pin(self.pause_writes(paused))
+    }
+
     fn hold(&self) -> BoxFuture<'_, ()> {
         Box::pin(self.hold())
     }
 
-    fn fence(&self, next: Arc<Topology>) -> BoxFuture<'_, ()> {
+    fn leave_undecided(&self, next: Arc<Topology>) -> BoxFuture<'_, ()> {
         Box::pin(self.leave_undecided(next))
     }
 

@@ -6,14 +6,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use super::fencing;
-use super::membership::Seat;
 use crate::backend::{Control, ControlError, Evidence, Expectation, Handshake, Incarnation, SampledKey, Unfit};
 use crate::net::Dialer;
 use crate::net::Moment;
 use crate::own_keys;
 use crate::ring;
-use crate::topology::{Document, Layout, Node, Peer, Record, State, Store, StoreError, Topology, View};
+use crate::topology::{Document, Layout, Membership, Node, Record, State, Store, StoreError, Topology, View};
 
 /// A node that hangs must not keep the others from being served for long.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -56,9 +54,8 @@ pub enum StartupError {
 
 /// A member of the fleet that is not following the record yet. Hand it to [`super::Resizer::start`] without delay.
 pub struct Opened {
-    pub(super) state: State,
+    pub(super) membership: Arc<Membership>,
     pub(super) topology: Arc<Topology>,
-    pub(super) seat: Seat,
     pub(super) dialer: Dialer,
     pub(super) timeout: Duration,
 }
@@ -68,13 +65,18 @@ impl Opened {
         self.topology.clone()
     }
 
+    pub fn membership(&self) -> Arc<Membership> {
+        self.membership.clone()
+    }
+
     pub fn views(&self) -> watch::Receiver<Arc<View>> {
-        self.state.subscribe()
+        self.membership.state().subscribe()
     }
 
     /// The first arguments for [`super::DataPath::set_link_name`].
     pub fn link_name(&self) -> (String, Option<Moment>) {
-        (fencing::link_name(self.state.store().identity(), self.seat.lease), self.seat.valid_until)
+        let lease = self.membership.lease();
+        (self.membership.link_name(lease.id), lease.valid_until)
     }
 }
 
@@ -121,9 +123,9 @@ pub async fn open(startup: Startup) -> Result<Opened, StartupError> {
             break state;
         }
     };
-    let seat = Seat::take(&state, &Peer::default()).await?;
-    let topology = Arc::new(state.view().record.topology.build()?);
-    Ok(Opened { state, topology, seat, dialer: startup.dialer, timeout: startup.timeout })
+    let membership = Arc::new(Membership::join(state).await?);
+    let topology = Arc::new(membership.state().view().record.topology.build()?);
+    Ok(Opened { membership, topology, dialer: startup.dialer, timeout: startup.timeout })
 }
 
 /// Makes the checks of a start, and writes nothing.

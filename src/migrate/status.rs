@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::transitions;
-use crate::topology::{Peer, Phase, Progress, Record};
+use crate::topology::{Phase, Progress, State};
 
 /// The change in progress, or else the last one.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -18,21 +18,13 @@ pub struct Status {
     pub outcome: Option<&'static str>,
     /// Why the change failed or, while it runs, why it last had to try again.
     pub error: Option<String>,
+    /// Why the state cannot be followed at present.
+    pub store_error: Option<String>,
     pub elapsed_ms: u64,
     pub brake_ms: u64,
     pub hold_ms: u64,
     #[serde(flatten)]
     pub progress: Progress,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct PeerStatus {
-    /// What its links are called on the nodes.
-    pub link_name: String,
-    pub is_elected: bool,
-    pub is_self: bool,
-    #[serde(flatten)]
-    pub peer: Peer,
 }
 
 impl Status {
@@ -45,7 +37,8 @@ impl Status {
         self
     }
 
-    pub(super) fn of(record: &Record) -> Self {
+    pub(super) fn of(state: &State) -> Self {
+        let record = &state.view().record;
         let mut status = Self {
             state: "idle",
             epoch: record.topology.epoch,
@@ -53,6 +46,7 @@ impl Status {
             change: None,
             outcome: None,
             error: None,
+            store_error: state.failure(),
             elapsed_ms: 0,
             brake_ms: 0,
             hold_ms: 0,

@@ -1,22 +1,25 @@
-//! One attempt to bring the targets level with the sources. Any fault spoils it, and the next starts from nothing.
+//! One attempt to bring the targets level with the sources. Any error spoils it, and the next starts from nothing.
 
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 
-use super::copier::{Copier, Work};
+use super::connection::{Connection, ConnectionFactory};
+use super::copy::{Copier, Obstacle, Pass, Work};
+use super::error::{Disturbance, Error};
 use super::functions::Libraries;
+use super::key::Key;
 use super::marker::{Marker, Receipt};
 use super::pacer::Round;
 use super::plan::Plan;
-use super::vitals::{History, Vitals};
-use super::wire::{Dial, Fault, Wire};
-use super::{aftermath, fencing};
+use super::settings::Settings;
+use super::{cleanup, history, repoint, stale_links};
+use crate::backend::{Eviction, NodeInfo};
 use crate::net::NodeAddress;
 use crate::own_keys;
-use crate::topology::{Node, State};
+use crate::topology::{Job, Node, PausedKeys, State};
 
-/// How long the first pass runs between looks at the nodes' health, the backlog and the settings.
+/// How long the copy runs between looks at the nodes' health, the backlog and the settings.
 const SLICE: Duration = Duration::from_millis(50);
 
 /// Well under a second, the shortest `timeout` after which a node hangs up on a quiet link.
@@ -29,40 +32,62 @@ const RAISE_FENCE: &[u8] = b"if (tonumber(redis.call('GET', KEYS[1])) or 0) < to
 
 pub struct Transfer<'a> {
     plan: &'a Plan,
-    dial: &'a Dial,
+    connections: &'a ConnectionFactory,
     sources: Vec<Party>,
     targets: Vec<Party>,
+    /// What all the sources may evict.
+    eviction: Eviction,
     /// None when the change copies nothing.
     copiers: Vec<Copier<'a>>,
+    paused: PausedKeys,
     /// What the nodes that join were last given.
     libraries: Option<Libraries>,
     pinged: Instant,
 }
 
-/// A node, and what it had been through before anything was copied.
+/// The keys of each source whose writers have to wait.
+pub struct Stuck(Vec<Vec<Key>>);
+
+/// A source or a target, and how it was before anything was copied.
 struct Party {
-    wire: Wire,
-    history: History,
+    connection: Connection,
+    first: NodeInfo,
 }
 
 impl<'a> Transfer<'a> {
     /// With `purge`, first deletes what the targets have in the ranges that they take over.
-    pub async fn start(dial: &'a Dial, plan: &'a Plan, purge: bool) -> Result<Self, Fault> {
+    pub async fn start(connections: &'a ConnectionFactory, plan: &'a Plan, purge: bool) -> Result<Self, Error> {
+        let promotes = matches!(plan.job, Job::Promote { .. });
         let (sources, mut targets) = tokio::try_join!(
-            Party::meet_all(dial, &plan.sources, |_| !plan.copy),
-            Party::meet_all(dial, &plan.targets, |target| plan.can_spare(target)),
+            Party::meet_all(connections, &plan.sources, false, |_| !plan.copy && !promotes),
+            Party::meet_all(connections, &plan.targets, promotes, |target| plan.can_spare(target)),
         )?;
+        for (source, target) in sources.iter().flat_map(|source| targets.iter().map(move |target| (source, target))) {
+            cleanup::ensure_distinct((source.name(), &source.first), (target.name(), &target.first))?;
+        }
         // After the histories were read, so that nothing can bring the purged keys back unseen.
-        try_join_all(targets.iter_mut().filter(|_| purge).map(|it| aftermath::purge(&mut it.wire, plan))).await?;
-        let copiers = plan.sources.iter().filter(|_| plan.copy).map(|source| Copier::start(dial, plan, source));
-        let copiers = try_join_all(copiers).await?;
-        let mut transfer = Self { plan, dial, sources, targets, copiers, libraries: None, pinged: Instant::now() };
+        let purges =
+            targets.iter_mut().filter(|_| purge).map(|it| cleanup::purge(connections, &mut it.connection, plan));
+        try_join_all(purges).await?;
+        let copiers = plan.sources.iter().filter(|_| plan.copy).map(|source| Copier::start(connections, plan, source));
+        let mut transfer = Self {
+            plan,
+            connections,
+            eviction: history::common_eviction(sources.iter().map(|source| &source.first)),
+            sources,
+            targets,
+            copiers: try_join_all(copiers).await?,
+            paused: PausedKeys::default(),
+            libraries: None,
+            pinged: Instant::now(),
+        };
         transfer.share_libraries().await?;
         Ok(transfer)
     }
 
-    pub fn has_scanned_all(&self) -> bool {
-        self.copiers.iter().all(Copier::has_scanned_all)
+    /// Whether [`Self::advance`] has anything to do.
+    pub fn has_work(&self) -> bool {
+        self.copiers.iter().any(Copier::has_work)
     }
 
     /// Whether so many keys have changed that they should not wait for the end of the first pass.
@@ -70,86 +95,148 @@ impl<'a> Transfer<'a> {
         self.copiers.iter().any(|copier| copier.changes.is_behind())
     }
 
-    /// One slice of the first pass, sized for `rate` keys a second.
-    pub async fn scan(&mut self, rate: u64) -> Result<Work, Fault> {
-        let share = rate as f64 * SLICE.as_secs_f64() / self.copiers.len() as f64;
-        let quota = if rate == 0 { usize::MAX } else { share.ceil() as usize };
-        let work = try_join_all(self.copiers.iter_mut().map(|copier| copier.scan(SLICE, quota))).await?;
-        self.poll().await?;
-        Ok(work.into_iter().fold(Work::default(), Work::merge))
+    pub fn follow_more(&mut self) {
+        self.copiers.iter_mut().for_each(Copier::follow_more);
     }
 
-    /// Copies the keys that had changed at the last poll, and polls again.
-    pub async fn round(&mut self) -> Result<(Round, Work), Fault> {
+    /// One slice of the first pass, or of the big keys.
+    pub async fn advance(&mut self, settings: &Settings) -> Result<Work, Error> {
+        let share = settings.copy_rate as f64 * SLICE.as_secs_f64() / self.copiers.len() as f64;
+        let quota = if settings.copy_rate == 0 { usize::MAX } else { share.ceil() as usize };
+        let work = try_join_all(self.copiers.iter_mut().map(|it| it.advance(SLICE, quota, settings.patience))).await?;
+        self.poll().await?;
+        Ok(work.into_iter().sum())
+    }
+
+    /// Copies what had changed at the last poll, and polls again.
+    pub async fn round(&mut self) -> Result<(Round, Work), Error> {
         let (started, keys) = (Instant::now(), self.backlog());
-        let work = self.catch_up().await?;
+        let work = self.catch_up(Pass::Round).await?;
         self.poll().await?;
         Ok((Round { keys, elapsed: started.elapsed(), left: self.backlog() }, work))
     }
 
     /// Learns which keys have changed, and fails if anything has happened to a node that spoils the copy.
-    pub async fn poll(&mut self) -> Result<(), Fault> {
+    pub async fn poll(&mut self) -> Result<(), Error> {
         self.keep_alive().await?;
-        let plan = self.plan;
+        let (plan, eviction) = (self.plan, self.eviction);
         tokio::try_join!(
-            try_join_all(self.copiers.iter_mut().map(|copier| copier.changes.poll(plan))),
-            try_join_all(self.targets.iter_mut().filter(|_| plan.copy).map(Party::kept_all)),
+            try_join_all(self.copiers.iter_mut().map(Copier::poll)),
+            try_join_all(self.targets.iter_mut().filter(|_| plan.copy).map(|target| target.kept_copies(eviction))),
         )?;
         Ok(())
     }
 
-    /// The name of a target whose replicas lack some of the copies. A failover there would lose keys that the source's
-    /// replicas have long had.
-    pub async fn unreplicated(&mut self) -> Result<Option<String>, Fault> {
-        let (plan, marker) = (self.plan, &Marker::new(self.plan.from.layout(), None));
-        let lagging = self.targets.iter_mut().filter(|_| plan.copy).map(|Party { wire, .. }| async move {
-            let replicas = Vitals::read(wire).await?.replicas;
-            let level = aftermath::await_replicas(wire, marker, replicas).await?;
-            Ok::<_, Fault>((!level).then(|| wire.name().to_owned()))
+    /// The keys that cannot be copied unless their writers wait, and all the keys whose writers then do.
+    pub fn stuck(&mut self) -> Option<(PausedKeys, Stuck)> {
+        let stuck = Vec::from_iter(self.copiers.iter().map(|it| Vec::from_iter(it.changes.big.stuck().cloned())));
+        for Key { name, db } in stuck.iter().flatten() {
+            self.paused.add(name, self.plan.from.ring().token(*db, name));
+        }
+        stuck.iter().any(|keys| !keys.is_empty()).then(|| (self.paused.clone(), Stuck(stuck)))
+    }
+
+    /// Every proxy has paused the keys that [`Self::stuck`] gave.
+    pub async fn writers_wait(&mut self, Stuck(stuck): Stuck) -> Result<(), Error> {
+        self.poll().await?;
+        for (copier, keys) in self.copiers.iter_mut().zip(stuck) {
+            keys.iter().for_each(|key| copier.changes.big.pause(key));
+        }
+        Ok(())
+    }
+
+    pub fn resume_writers(&mut self) {
+        self.paused = PausedKeys::default();
+        self.copiers.iter_mut().for_each(|copier| copier.changes.big.resume_all());
+    }
+
+    /// The name of a node whose replicas lack some of the copies, since a failover there would lose keys that the
+    /// source's replicas have long had. Or that of the node whose replica is to be promoted, if that lags.
+    pub async fn unreplicated(&mut self) -> Result<Option<String>, Error> {
+        if let (Job::Promote { primary }, [old], [new]) = (&self.plan.job, &mut *self.sources, &mut *self.targets) {
+            repoint::reattach(&mut new.connection, primary).await?;
+            let is_level = repoint::catch_up(&mut old.connection, &mut new.connection, SLICE).await?;
+            return Ok((!is_level).then(|| old.name().into()));
+        }
+        let plan = self.plan;
+        let lagging = self.targets.iter_mut().filter(|_| plan.copy).map(|Party { connection, .. }| async move {
+            let replicas = connection.info().await?.replicas;
+            let is_level = cleanup::await_replicas(connection, replicas).await?;
+            Ok::<_, Error>((!is_level).then(|| connection.name().to_owned()))
         });
         Ok(try_join_all(lagging).await?.into_iter().flatten().next())
     }
 
-    /// With every proxy holding: shuts out those that have no lease, and copies the last changes.
-    pub async fn drain(&mut self, state: &State) -> Result<Work, Fault> {
-        try_join_all(self.sources.iter_mut().map(|source| fencing::evict(&mut source.wire, state))).await?;
-        let plan = self.plan;
-        try_join_all(self.copiers.iter_mut().map(|copier| copier.changes.poll(plan))).await?;
-        self.catch_up().await
+    /// With every proxy holding: shuts out those that have no lease, and copies the last changes, unless something
+    /// turns up that would take too long.
+    pub async fn drain(&mut self, state: &State) -> Result<(Work, Option<Obstacle>), Error> {
+        try_join_all(self.sources.iter_mut().map(|source| stale_links::close(&mut source.connection, state))).await?;
+        try_join_all(self.copiers.iter_mut().map(Copier::poll)).await?;
+        let mut work = self.catch_up(Pass::Last).await?;
+        if self.obstacle().is_none() {
+            work += try_join_all(self.copiers.iter_mut().map(Copier::finish)).await?.into_iter().sum();
+        }
+        Ok((work, self.obstacle()))
     }
 
     /// The name of a leaving node whose journal still has a value to deliver, which nobody would look for afterwards.
-    pub async fn undelivered(&mut self) -> Result<Option<String>, Fault> {
-        for (Party { wire, .. }, copier) in self.sources.iter_mut().zip(&self.copiers) {
-            let leaves = self.plan.leaves(wire.node());
-            for &db in copier.changes.databases().iter().filter(|_| leaves) {
-                wire.select(db).await?;
-                if wire.call("EXISTS", &[own_keys::JOURNAL]).await?.frame().int() != Some(0) {
-                    return Ok(Some(wire.name().into()));
+    pub async fn undelivered(&mut self) -> Result<Option<String>, Error> {
+        for Party { connection, .. } in &mut self.sources {
+            if !self.plan.copy || !self.plan.leaves(connection.node()) {
+                continue;
+            }
+            for db in connection.info().await?.databases.into_keys() {
+                connection.select(db).await?;
+                if connection.call("EXISTS", &[own_keys::JOURNAL]).await?.frame().int() != Some(0) {
+                    return Ok(Some(connection.name().into()));
                 }
             }
         }
         Ok(None)
     }
 
-    /// After [`Self::drain`]: hands over what is not a client's key, and has each target sign for all that it got.
-    pub async fn seal(&mut self, witness: &str) -> Result<(), Fault> {
+    /// For a new address, after [`Self::drain`]: makes sure that the server there has every write, and is a primary.
+    /// Returns the node's name if its replica does not catch up within `limit`.
+    pub async fn hand_over(&mut self, limit: Duration) -> Result<Option<String>, Error> {
+        let (old, Some(new)) = (self.sources.first_mut(), self.targets.first_mut().filter(|_| self.plan.is_repoint()))
+        else {
+            return Ok(None);
+        };
+        match (&self.plan.job, old) {
+            (Job::Promote { .. }, Some(old)) => {
+                if !repoint::catch_up(&mut old.connection, &mut new.connection, limit).await? {
+                    return Ok(Some(old.name().into()));
+                }
+                repoint::promote(&mut new.connection).await?;
+            }
+            (_, old) => {
+                if repoint::examine(old.map(|old| &mut old.connection), &mut new.connection, self.plan).await?.is_some()
+                {
+                    return Err(Error::Disturbed(new.name().into(), Disturbance::Demoted));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The last step of a hold: hands over what is not a client's key, and has each target sign for all that it got.
+    pub async fn seal(&mut self, receipt: &str) -> Result<(), Error> {
         self.share_libraries().await?;
         let fences = try_join_all(self.sources.iter_mut().map(Party::fence)).await?;
-        let (plan, dial, fence) = (self.plan, self.dial, fences.into_iter().flatten().max());
-        try_join_all(self.targets.iter_mut().map(|target| target.seal(plan, fence, witness))).await?;
-        try_join_all(self.sources.iter().chain(&self.targets).filter(|_| plan.copy).map(|it| it.is_current(dial)))
-            .await
-            .map(drop)
+        let (plan, connections, eviction) = (self.plan, self.connections, self.eviction);
+        let fence = fences.into_iter().flatten().max();
+        try_join_all(self.targets.iter_mut().map(|target| target.seal(plan, fence, receipt, eviction))).await?;
+        let parties = self.sources.iter().chain(&self.targets).filter(|_| plan.copy);
+        try_join_all(parties.map(|party| party.is_current(connections))).await.map(drop)
     }
 
     /// Some links have nothing to do until the hold, where finding one closed would spoil the whole copy.
-    async fn keep_alive(&mut self) -> Result<(), Fault> {
+    async fn keep_alive(&mut self) -> Result<(), Error> {
         if self.pinged.elapsed() > KEEP_ALIVE {
             self.pinged = Instant::now();
-            let mut wires = Vec::from_iter(self.sources.iter_mut().chain(&mut self.targets).map(|it| &mut it.wire));
-            self.copiers.iter_mut().for_each(|copier| wires.extend(copier.wires()));
-            try_join_all(wires.into_iter().map(|wire| wire.call("PING", &[]))).await?;
+            let mut all = Vec::from_iter(self.sources.iter_mut().chain(&mut self.targets).map(|it| &mut it.connection));
+            self.copiers.iter_mut().for_each(|copier| all.extend(copier.connections()));
+            try_join_all(all.into_iter().map(|connection| connection.call("PING", &[]))).await?;
         }
         Ok(())
     }
@@ -158,74 +245,94 @@ impl<'a> Transfer<'a> {
         self.copiers.iter().map(|copier| copier.changes.backlog()).sum()
     }
 
-    async fn catch_up(&mut self) -> Result<Work, Fault> {
-        let work = try_join_all(self.copiers.iter_mut().map(Copier::catch_up)).await?;
-        Ok(work.into_iter().fold(Work::default(), Work::merge))
+    fn obstacle(&self) -> Option<Obstacle> {
+        self.copiers.iter().find_map(Copier::obstacle)
     }
 
-    async fn share_libraries(&mut self) -> Result<(), Fault> {
-        let joiner = self.targets.iter_mut().find(|target| self.plan.joins(target.wire.node()));
+    async fn catch_up(&mut self, pass: Pass) -> Result<Work, Error> {
+        Ok(try_join_all(self.copiers.iter_mut().map(|copier| copier.catch_up(pass))).await?.into_iter().sum())
+    }
+
+    async fn share_libraries(&mut self) -> Result<(), Error> {
+        let joiner = self.targets.iter_mut().find(|target| self.plan.joins(target.connection.node()));
         let (Some(source), Some(joiner)) = (self.sources.first_mut(), joiner) else { return Ok(()) };
-        let libraries = Libraries::read(&mut source.wire).await?;
+        let libraries = Libraries::read(&mut source.connection).await?;
         if self.libraries.as_ref() != Some(&libraries) {
-            libraries.install(&mut joiner.wire).await?;
+            libraries.install(&mut joiner.connection).await?;
             self.libraries = Some(libraries);
         }
         Ok(())
     }
 }
 
+/// Makes sure that the node never gives out a lock with a fence of `fence` or less.
+pub async fn raise_fence(connection: &mut Connection, fence: i64) -> Result<(), Error> {
+    connection.select(0).await?;
+    let fence = fence.to_string();
+    connection.call("EVAL", &[RAISE_FENCE, b"1", own_keys::FENCE.as_bytes(), fence.as_bytes()]).await.map(drop)
+}
+
 impl Party {
-    async fn meet_all(dial: &Dial, nodes: &[Node], can_spare: impl Fn(&Node) -> bool) -> Result<Vec<Self>, Fault> {
-        let met = join_all(nodes.iter().map(|node| Self::meet(dial, node))).await;
+    async fn meet_all(
+        connections: &ConnectionFactory,
+        nodes: &[Node],
+        may_be_replica: bool,
+        can_spare: impl Fn(&Node) -> bool,
+    ) -> Result<Vec<Self>, Error> {
+        let met = join_all(nodes.iter().map(|node| Self::meet(connections, node, may_be_replica))).await;
         let needed = nodes.iter().zip(met).filter(|(node, party)| party.is_ok() || !can_spare(node));
         needed.map(|(_, party)| party).collect()
     }
 
-    async fn meet(dial: &Dial, node: &Node) -> Result<Self, Fault> {
-        let mut wire = dial.open(node).await?;
-        let vitals = Vitals::read(&mut wire).await?;
-        if !vitals.is_primary {
-            return Err(Fault::Unreachable { node: node.name.clone(), cause: "it has become a replica".into() });
+    async fn meet(connections: &ConnectionFactory, node: &Node, may_be_replica: bool) -> Result<Self, Error> {
+        let mut connection = connections.open(node).await?;
+        let first = connection.info().await?;
+        if !first.is_primary && !may_be_replica {
+            return Err(Error::Unreachable { node: node.name.clone(), cause: "it has become a replica".into() });
         }
         // INFO answers while a node is still loading its data, and nothing else does.
-        wire.call("PING", &[]).await?;
-        Ok(Self { wire, history: vitals.history })
+        connection.call("PING", &[]).await?;
+        Ok(Self { connection, first })
     }
 
-    async fn kept_all(&mut self) -> Result<(), Fault> {
-        Vitals::read(&mut self.wire).await?.kept_all_since(&self.history, self.wire.name())
+    fn name(&self) -> &str {
+        self.connection.name()
     }
 
-    async fn fence(&mut self) -> Result<Option<i64>, Fault> {
-        self.wire.select(0).await?;
-        Ok(self.wire.call("GET", &[own_keys::FENCE.as_bytes()]).await?.frame().int())
+    async fn kept_copies(&mut self, sources: Eviction) -> Result<(), Error> {
+        let now = self.connection.info().await?;
+        history::kept_copies(self.name(), &self.first.history, &now, sources)
     }
 
-    async fn seal(&mut self, plan: &Plan, fence: Option<i64>, witness: &str) -> Result<(), Fault> {
+    async fn fence(&mut self) -> Result<Option<i64>, Error> {
+        self.connection.select(0).await?;
+        Ok(self.connection.call("GET", &[own_keys::FENCE.as_bytes()]).await?.frame().int())
+    }
+
+    async fn seal(&mut self, plan: &Plan, fence: Option<i64>, receipt: &str, sources: Eviction) -> Result<(), Error> {
         if let Some(fence) = fence {
-            self.wire
-                .call("EVAL", &[RAISE_FENCE, b"1", own_keys::FENCE.as_bytes(), fence.to_string().as_bytes()])
-                .await?;
+            raise_fence(&mut self.connection, fence).await?;
         }
         if plan.copy {
-            let receipt = Receipt { witness: witness.into(), history: self.history.clone() };
-            Marker::new(plan.from.layout(), Some(receipt)).write(&mut self.wire).await?;
-            self.kept_all().await?;
-        } else if plan.joins(self.wire.node()) {
+            let mut marker = Marker::updated(&mut self.connection, plan.from.layout()).await?;
+            marker.receipt = Some(Receipt { id: receipt.into(), history: self.first.history.clone() });
+            marker.write(&mut self.connection).await?;
+            self.kept_copies(sources).await?;
+        } else if plan.joins(self.connection.node()) {
             // It may have served another fleet, whose marker would pass for news of a lost state.
-            Marker::erase(&mut self.wire).await?;
+            let marker = Marker::updated(&mut self.connection, plan.from.layout()).await?;
+            marker.write(&mut self.connection).await?;
         }
         Ok(())
     }
 
     /// After a failover the old primary may go on answering for a while, though clients write to the new one.
-    async fn is_current(&self, dial: &Dial) -> Result<(), Fault> {
-        let node = self.wire.node();
+    async fn is_current(&self, connections: &ConnectionFactory) -> Result<(), Error> {
+        let node = self.connection.node();
         if matches!(node.address, NodeAddress::Sentinel(_))
-            && Vitals::read(&mut dial.open(node).await?).await?.history.run_id != self.history.run_id
+            && connections.info(node).await?.history.run_id != self.first.history.run_id
         {
-            return Err(Fault::Disturbed(format!("node {} has failed over", node.name)));
+            return Err(Error::Disturbed(node.name.clone(), Disturbance::FailedOver));
         }
         Ok(())
     }

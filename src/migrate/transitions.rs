@@ -4,7 +4,17 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::topology::{Change, Outcome, Phase, Progress, Record};
+use crate::topology::{Change, Job, Layout, Outcome, PausedKeys, Phase, Progress, Record};
+
+/// What came of tidying up after a change.
+#[derive(Debug, Default)]
+pub struct Ending {
+    pub error: Option<String>,
+    /// A node was away, and is to be tidied when it comes back.
+    pub is_owed: bool,
+    /// The record's new list, if it changes.
+    pub untidy: Option<Vec<Layout>>,
+}
 
 /// Milliseconds since 1970.
 pub fn now() -> u64 {
@@ -20,9 +30,17 @@ pub fn is_open(phase: &Phase) -> bool {
     matches!(phase, Phase::Preparing | Phase::Copying { .. } | Phase::Holding { .. })
 }
 
+/// Whether change `id`, which is the one that runs or the last, has taken effect.
+pub fn is_committed(record: &Record, id: u64) -> bool {
+    let is_cleaning = |change: &Change| change.id == id && matches!(change.phase, Phase::Cleaning { .. });
+    record.change.as_ref().is_some_and(is_cleaning)
+        || record.last.as_ref().is_some_and(|it| it.id == id && it.committed)
+}
+
 pub fn begin(record: &Record, change: &Change) -> Option<Record> {
     let checked_against_this = record.topology == change.from && next_id(record) == change.id;
-    (record.change.is_none() && checked_against_this).then(|| step(record, |next| next.change = Some(change.clone())))
+    let start = |next: &mut Record| (next.change, next.untidy) = (Some(change.clone()), record.untidy_layouts());
+    (record.change.is_none() && checked_against_this).then(|| step(record, start))
 }
 
 /// Moves an open change to `Copying` or `Holding`.
@@ -30,43 +48,63 @@ pub fn enter(record: &Record, phase: &Phase) -> Option<Record> {
     record.phase().is_some_and(is_open).then(|| with_phase(record, phase.clone()))
 }
 
+/// Changes whose writers wait.
+pub fn pause(record: &Record, paused: &PausedKeys) -> Option<Record> {
+    record.change.as_ref().filter(|change| is_open(&change.phase) && change.paused != *paused)?;
+    Some(step(record, |next| next.change.iter_mut().for_each(|change| change.paused = paused.clone())))
+}
+
 pub fn cancel(record: &Record, hold: u64) -> Option<Record> {
     is_at(record, hold).then(|| with_phase(record, Phase::Copying { brake_ms: 0 }))
 }
 
-pub fn commit(record: &Record, hold: u64, witness: &str) -> Option<Record> {
+pub fn commit(record: &Record, hold: u64, receipt: &str) -> Option<Record> {
     let change = record.change.as_ref().filter(|_| is_at(record, hold))?;
-    let mut next = with_phase(record, Phase::Cleaning { witness: witness.into() });
+    let mut next = with_phase(record, Phase::Cleaning { receipt: receipt.into() });
     next.topology = change.to.clone();
     Some(next)
 }
 
+/// A repair has no hold: it has taken effect key by key.
+pub fn commit_repair(record: &Record) -> Option<Record> {
+    record.change.as_ref().filter(|change| change.job == Job::Repair && is_open(&change.phase))?;
+    Some(with_phase(record, Phase::Cleaning { receipt: String::new() }))
+}
+
 pub fn give_up(record: &Record, cause: &str, now: u64) -> Option<Record> {
     match record.phase().filter(|phase| is_open(phase))? {
-        Phase::Preparing => finish(record, Some(cause), false, now),
+        Phase::Preparing => finish(record, &Ending { error: Some(cause.into()), ..Ending::default() }, now),
         _ => Some(with_phase(record, Phase::Undoing { cause: cause.into() })),
     }
 }
 
-pub fn finish(record: &Record, error: Option<&str>, owed: bool, now: u64) -> Option<Record> {
+pub fn finish(record: &Record, ending: &Ending, now: u64) -> Option<Record> {
     let change = record.change.as_ref()?;
+    // A job that leaves the topology alone does not stand in the way of what is owed for an earlier one.
+    let earlier = record.last.as_ref().and_then(|last| last.owed.clone()).filter(|_| change.from == change.to);
     let outcome = Outcome {
         id: change.id,
         description: change.description.clone(),
-        committed: record.topology == change.to,
-        error: error.map(String::from),
+        committed: matches!(change.phase, Phase::Cleaning { .. }),
+        error: ending.error.clone(),
         elapsed_ms: now.saturating_sub(change.progress.started_at),
         progress: Progress { eta_ms: None, ..change.progress.clone() },
-        owed: owed.then(|| change.clone()),
+        owed: ending.is_owed.then(|| change.clone()).or(earlier),
     };
-    Some(step(record, |next| (next.change, next.last) = (None, Some(outcome))))
+    let untidy = ending.untidy.clone().unwrap_or_else(|| record.untidy.clone());
+    Some(step(record, |next| (next.change, next.last, next.untidy) = (None, Some(outcome), untidy)))
 }
 
 /// Notes that nothing more is owed for change `id`.
-pub fn settle(record: &Record, id: u64, error: Option<&str>) -> Option<Record> {
+pub fn settle(record: &Record, id: u64, ending: &Ending) -> Option<Record> {
+    record.owed().filter(|owed| owed.id == id)?;
     let mut next = record.clone();
-    let last = next.last.as_mut().filter(|last| last.id == id && last.owed.is_some())?;
-    (last.owed, last.error) = (None, error.map(String::from));
+    next.untidy = ending.untidy.clone().unwrap_or_else(|| record.untidy_layouts());
+    let last = next.last.as_mut()?;
+    last.owed = None;
+    if last.id == id {
+        last.error = ending.error.clone();
+    }
     Some(next)
 }
 
@@ -84,6 +122,9 @@ fn is_at(record: &Record, hold: u64) -> bool {
 fn with_phase(record: &Record, phase: Phase) -> Record {
     step(record, |next| {
         if let Some(change) = &mut next.change {
+            if !is_open(&phase) {
+                change.paused = PausedKeys::default();
+            }
             change.phase = phase;
         }
     })
@@ -109,7 +150,8 @@ mod tests {
         let from = Topology::new(1, vec![node("a")], Default::default()).unwrap().layout().clone();
         let to = Edit::Add(node("b")).apply(&from).unwrap().layout().clone();
         let (description, phase, progress) = ("add b".into(), Phase::Preparing, Progress::default());
-        (Record::new(from.clone()), Change { id: 1, description, from, to, copy: true, force: false, phase, progress })
+        let (job, paused, record) = (Job::Resize, PausedKeys::default(), Record::new(from.clone()));
+        (record, Change { id: 1, description, from, to, copy: true, force: false, phase, progress, job, paused })
     }
 
     fn holding() -> Record {
@@ -147,11 +189,11 @@ mod tests {
         let record = holding();
         let committed = commit(&record, record.step, "w").unwrap();
         assert_eq!(give_up(&committed, "aborted", 0), None);
-        assert!(finish(&committed, None, false, 0).unwrap().last.unwrap().committed);
+        assert!(finish(&committed, &Ending::default(), 0).unwrap().last.unwrap().committed);
 
         let undoing = give_up(&record, "aborted", 0).unwrap();
         assert_eq!((enter(&undoing, &HOLDING), commit(&undoing, record.step, "w")), (None, None));
-        assert!(!finish(&undoing, Some("aborted"), false, 0).unwrap().last.unwrap().committed);
+        assert!(!finish(&undoing, &Ending::default(), 0).unwrap().last.unwrap().committed);
     }
 
     #[test]

@@ -87,11 +87,11 @@ impl Server {
         let proxy = Proxy::start(config.proxy_settings(), opened.topology(), connector).await;
         let proxy = proxy.map_err(|error| failed(format!("cannot start the workers: {error}")))?;
         let address = addresses.first().map(ToString::to_string).unwrap_or_default();
+        let membership = opened.membership();
         let resizer = Resizer::start(opened, proxy.clone(), config.resize.clone(), address).await;
         let mut services = JoinSet::new();
-        let admin =
-            Admin::start(proxy.clone(), resizer, Reload::new(config, reloader, dialer, tls.clone()), &mut services)
-                .await;
+        let reload = Reload::new(config, reloader, dialer, tls.clone());
+        let admin = Admin::start(proxy.clone(), membership, resizer, reload, &mut services).await;
         let mut reloaded = admin.follow_config();
         services.spawn(async move {
             while reloaded.changed().await.is_ok() {
@@ -120,7 +120,7 @@ impl Server {
 
     /// Reads the configuration again and applies it. After an error nothing has changed.
     pub async fn reload(&self) -> Result<(), String> {
-        self.admin.reload().await
+        self.admin.reload().await.map_err(|error| error.to_string())
     }
 
     /// Stops accepting clients, and gives those that are connected `shutdown_timeout` to finish what they have begun.

@@ -2,9 +2,11 @@
 //!
 //! A [`Topology`] is what requests are routed by. Its stored form is part of the one [`Record`] that all the proxies
 //! of a fleet follow. [`State`] reads and updates that record in a [`Store`]: a file for one proxy, etcd for several.
+//! [`Membership`] keeps this proxy among them.
 
 mod etcd;
 mod file;
+mod membership;
 mod paused;
 mod record;
 mod state;
@@ -20,8 +22,9 @@ use crate::ring::{self, Ring};
 
 pub use etcd::{EtcdSettings, EtcdStore};
 pub use file::{Access, FileStore};
+pub use membership::{HeldLease, Membership, PeerStatus};
 pub use paused::PausedKeys;
-pub use record::{Change, Outcome, Peer, Phase, Progress, Record};
+pub use record::{Change, Job, Outcome, Peer, Phase, Primary, Progress, Record};
 pub use state::{State, View};
 pub use store::{Document, Lease, LeaseId, Member, Pending, Revision, Snapshot, Store, StoreError, Stored};
 

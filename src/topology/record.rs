@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, StoreError};
+use super::{Layout, PausedKeys, StoreError};
 
 const FORMAT: u64 = 1;
 
@@ -16,6 +16,9 @@ pub struct Record {
     pub topology: Layout,
     pub change: Option<Change>,
     pub last: Option<Outcome>,
+    /// The rings by which a change placed keys that it then failed to delete. Such keys are out of date, not strays.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub untidy: Vec<Layout>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +34,44 @@ pub struct Change {
     pub force: bool,
     pub phase: Phase,
     pub progress: Progress,
+    #[serde(default, skip_serializing_if = "Job::is_resize")]
+    pub job: Job,
+    /// Proxies make the writers of these keys wait, for as long as the change can go either way.
+    #[serde(default, skip_serializing_if = "PausedKeys::is_empty")]
+    pub paused: PausedKeys,
+}
+
+/// What a change does. Only one runs at a time, whatever its job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "lowercase")]
+pub enum Job {
+    /// Goes from one topology to the next.
+    #[default]
+    Resize,
+    /// The same, where a node's new address is that of its replica, which follows `primary` until the hold.
+    Promote { primary: Primary },
+    /// Moves strays to their owners. The topology stays.
+    Repair,
+}
+
+/// Where a replica finds its primary.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Primary {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Change {
+    /// Once it is decided: the ring that placed the keys which it has to delete.
+    pub fn abandoned_layout(&self) -> &Layout {
+        if matches!(self.phase, Phase::Cleaning { .. }) { &self.from } else { &self.to }
+    }
+}
+
+impl Job {
+    fn is_resize(&self) -> bool {
+        *self == Self::Resize
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,8 +83,11 @@ pub enum Phase {
     Copying { brake_ms: u64 },
     /// Proxies hold their clients. Any of them may cancel the hold once it has lasted for `budget_ms`.
     Holding { budget_ms: u64 },
-    /// Committed: the record's topology is the new one. `witness` was the last thing written to each target before.
-    Cleaning { witness: String },
+    /// Committed: the record's topology is the new one. A receipt with this id was the last thing written to each target.
+    Cleaning {
+        #[serde(rename = "witness")]
+        receipt: String,
+    },
     /// Given up: the copies are being deleted.
     Undoing { cause: String },
 }
@@ -60,6 +104,11 @@ pub struct Progress {
     pub keys_recopied: u64,
     pub bytes_copied: u64,
     pub keys_cleaned: u64,
+    /// The strays that a repair has left where they were, and the out-of-date keys of earlier changes that it found.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub conflicts: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub leftovers: u64,
     pub eta_ms: Option<u64>,
     pub rounds: u64,
     pub restarts: u64,
@@ -68,6 +117,10 @@ pub struct Progress {
     pub hold_us: u64,
     /// Why the copy or the hold last had to be tried again.
     pub retry: Option<String>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// How a change ended.
@@ -100,7 +153,7 @@ pub struct Peer {
 
 impl Record {
     pub fn new(topology: Layout) -> Self {
-        Self { format: FORMAT, step: 1, topology, change: None, last: None }
+        Self { format: FORMAT, step: 1, topology, change: None, last: None, untidy: Vec::new() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -128,7 +181,7 @@ impl Record {
         }
         let record: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
         let changing = record.change.iter().chain(record.owed()).flat_map(|change| [&change.from, &change.to]);
-        if !changing.chain([&record.topology]).all(Layout::is_intact) {
+        if !changing.chain([&record.topology]).chain(&record.untidy).all(Layout::is_intact) {
             return Err(damaged("its nodes and ring settings do not match their digest".into()));
         }
         Ok(record)
@@ -137,6 +190,12 @@ impl Record {
     /// The last change, if it has tidying left to do and no other has begun.
     pub fn owed(&self) -> Option<&Change> {
         self.last.as_ref()?.owed.as_ref().filter(|_| self.change.is_none())
+    }
+
+    /// [`Self::untidy`], which a record that was written without that list still implies for the change that is owed.
+    pub fn untidy_layouts(&self) -> Vec<Layout> {
+        let owed = self.last.as_ref().and_then(|last| last.owed.as_ref()).map(Change::abandoned_layout);
+        self.untidy.iter().chain(owed.filter(|layout| !self.untidy.contains(layout))).cloned().collect()
     }
 
     pub fn phase(&self) -> Option<&Phase> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{Document, LeaseId, Peer, Record, Revision, Snapshot, Store, StoreError, Stored};
@@ -58,6 +59,7 @@ impl View {
 pub struct State {
     store: Arc<dyn Store>,
     view: watch::Sender<Arc<View>>,
+    failure: Mutex<Option<String>>,
 }
 
 impl State {
@@ -68,7 +70,7 @@ impl State {
             return Ok(None);
         }
         let view = View::decode(snapshot, &*store, None)?;
-        Ok(Some(Self { store, view: watch::Sender::new(Arc::new(view)) }))
+        Ok(Some(Self { store, view: watch::Sender::new(Arc::new(view)), failure: Mutex::default() }))
     }
 
     pub fn store(&self) -> &dyn Store {
@@ -95,15 +97,22 @@ impl State {
         self.absorb(self.store.read().await?)
     }
 
+    /// Why the view cannot be kept current at present.
+    pub fn failure(&self) -> Option<String> {
+        self.failure.lock().clone()
+    }
+
     /// Keeps the view current. It never returns.
     pub async fn follow(&self) {
-        let mut failing = false;
         loop {
             let seen = self.view().revision;
-            match self.store.changed(seen).await.and_then(|snapshot| self.absorb(snapshot)) {
-                Ok(_) => failing = false,
+            // A store that has come back may have no news for a long time.
+            let is_failing = self.failure.lock().is_some();
+            let snapshot = if is_failing { self.store.read() } else { self.store.changed(seen) };
+            match snapshot.await.and_then(|snapshot| self.absorb(snapshot)) {
+                Ok(_) => *self.failure.lock() = None,
                 Err(error) => {
-                    if !std::mem::replace(&mut failing, true) {
+                    if self.failure.lock().replace(error.to_string()).is_none() {
                         tracing::warn!("cannot follow the stored topology: {error}");
                     }
                     tokio::time::sleep(WATCH_RETRY).await;

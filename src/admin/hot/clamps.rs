@@ -47,7 +47,7 @@ pub fn list(admin: &Admin, is_confined: bool) -> Value {
 }
 
 pub fn apply_stored(admin: &Admin) {
-    let view = admin.resizer.state().view();
+    let view = admin.membership.state().view();
     match Overrides::decode(&view.clamps.content) {
         Ok(overrides) => admin.proxy.hot_keys().set_overrides(view.clamps.revision, overrides),
         Err(error) => tracing::warn!(%error, "the stored clamps cannot be read; the next PROXY CLAMP replaces them"),
@@ -57,7 +57,7 @@ pub fn apply_stored(admin: &Admin) {
 pub async fn follow(admin: Arc<Admin>) {
     let mut applied = 0;
     loop {
-        applied = admin.resizer.state().until(|view| view.clamps.revision != applied).await.clamps.revision;
+        applied = admin.membership.state().until(|view| view.clamps.revision != applied).await.clamps.revision;
         apply_stored(&admin);
     }
 }
@@ -65,7 +65,7 @@ pub async fn follow(admin: Arc<Admin>) {
 /// `edit` runs again if another proxy wrote first, and its last result is the one returned.
 async fn update<T>(admin: &Admin, mut edit: impl FnMut(&mut Overrides) -> T) -> Result<T, AdminError> {
     let mut result = None;
-    let stored = admin.resizer.state().update_clamps(|content| {
+    let stored = admin.membership.state().update_clamps(|content| {
         let mut overrides = Overrides::decode(content).unwrap_or_default();
         result = Some(edit(&mut overrides));
         overrides.encode()

@@ -49,29 +49,6 @@ pub(super) async fn hot_keys(
     Ok(Value::array(report(admin, count, order, reach).await))
 }
 
-impl From<HotKey> for Value {
-    fn from(key: HotKey) -> Self {
-        let HotKey { row, node, node_share, limit, hot, cacheable } = key;
-        Value::map([
-            ("key", row.key.into()),
-            ("db", row.db.into()),
-            ("node", node.into()),
-            ("per_second", row.per_second.into()),
-            ("reads", row.reads.into()),
-            ("writes", row.writes.into()),
-            ("clamped", row.clamped.into()),
-            ("cached", row.cached.into()),
-            ("bytes_per_second", row.bytes_per_second.into()),
-            ("node_share", node_share.into()),
-            ("limit", limit.into()),
-            ("hot", hot.into()),
-            ("cacheable", cacheable.into()),
-            ("long_term", row.long_term.into()),
-            ("key_length", row.key_length.into()),
-        ])
-    }
-}
-
 pub(super) async fn stats(admin: &Admin) -> Value {
     admin.proxy.flush_hot_keys().await;
     let stats = admin.proxy.hot_keys().stats(Instant::now());

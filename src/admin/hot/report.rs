@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::admin::Admin;
 use crate::hotkeys::{Order, Row};
+use crate::resp::Value;
 
 /// Each publication is a write that every proxy receives and that stays in etcd's history, so they are few and small.
 const PUBLISH_EVERY: Duration = Duration::from_secs(2);
@@ -37,6 +38,29 @@ pub struct HotKey {
     pub cacheable: bool,
 }
 
+impl From<HotKey> for Value {
+    fn from(key: HotKey) -> Self {
+        let HotKey { row, node, node_share, limit, hot, cacheable } = key;
+        Value::map([
+            ("key", row.key.into()),
+            ("db", row.db.into()),
+            ("node", node.into()),
+            ("per_second", row.per_second.into()),
+            ("reads", row.reads.into()),
+            ("writes", row.writes.into()),
+            ("clamped", row.clamped.into()),
+            ("cached", row.cached.into()),
+            ("bytes_per_second", row.bytes_per_second.into()),
+            ("node_share", node_share.into()),
+            ("limit", limit.into()),
+            ("hot", hot.into()),
+            ("cacheable", cacheable.into()),
+            ("long_term", row.long_term.into()),
+            ("key_length", row.key_length.into()),
+        ])
+    }
+}
+
 /// A proxy's counts, as it tells the others of them.
 #[derive(Default, Serialize, Deserialize)]
 struct Digest {
@@ -53,7 +77,7 @@ pub async fn report(admin: &Admin, count: usize, order: Order, reach: Reach) -> 
         Reach::AllProxies => {
             // A key that leads only in the sum may be some way down this proxy's own list.
             let mut digest = Digest::take(admin, &[(count + 1000, order)]);
-            let others = admin.resizer.peers().into_iter().filter(|status| !status.is_self);
+            let others = admin.membership.peers().into_iter().filter(|status| !status.is_self);
             others
                 .filter_map(|status| serde_json::from_value(status.peer.report).ok())
                 .for_each(|other| digest.add(other));
@@ -78,9 +102,9 @@ pub async fn report(admin: &Admin, count: usize, order: Order, reach: Reach) -> 
 pub async fn keep_publishing(admin: Arc<Admin>) {
     loop {
         tokio::time::sleep(PUBLISH_EVERY).await;
-        let has_peers = admin.resizer.state().view().peers.len() > 1;
+        let has_peers = admin.membership.state().view().peers.len() > 1;
         let digest = has_peers.then(|| Digest::take(&admin, &PUBLISHED)).filter(|digest| !digest.rows.is_empty());
-        admin.resizer.publish(serde_json::to_value(digest).unwrap_or_default());
+        admin.membership.edit_note(|note| note.report = serde_json::to_value(digest).unwrap_or_default());
     }
 }
 

@@ -6,34 +6,52 @@ mod conclude;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::context::Context;
+use super::connection::{Connection, ConnectionFactory};
+use super::error::Error;
 use super::plan::Plan;
-use super::wire::{Dial, Fault, Wire};
-use super::{fencing, transitions};
-use crate::topology::{Change, LeaseId, Node, Phase, Progress, Record, View};
+use super::settings::Settings;
+use super::{stale_links, transitions};
+use crate::topology::{Change, LeaseId, Membership, Node, Phase, Progress, Record, State, View};
 
 /// How often progress is stored, which is what makes the status the same on every proxy.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
 const STORE_RETRY: Duration = Duration::from_millis(200);
 
-/// Never returns.
-pub async fn run(context: &Context) {
-    let (mut views, mut seats) = (context.state.subscribe(), context.seat.subscribe());
+/// `connections` gives a factory for a lease. Never returns.
+pub async fn run(
+    membership: &Membership,
+    settings: &watch::Receiver<Settings>,
+    connections: impl Fn(LeaseId) -> ConnectionFactory,
+) {
+    let state = membership.state();
+    let (mut views, mut leases) = (state.subscribe(), membership.watch_lease());
     loop {
-        let (view, lease) = (views.borrow_and_update().clone(), seats.borrow_and_update().lease);
-        match duty(&view, lease).map(|change| (change, Plan::of(change))) {
+        let (view, lease) = (views.borrow_and_update().clone(), leases.borrow_and_update().id);
+        match duty(&view, lease).map(|change| (change, Plan::of(change, view.record.untidy_layouts()))) {
             Some((change, Ok(plan))) => {
-                let coordinator = Coordinator::new(context, lease, change, plan);
+                let readers = connections(lease);
+                let coordinator = Coordinator {
+                    state,
+                    settings,
+                    lease,
+                    id: change.id,
+                    description: change.description.clone(),
+                    plan,
+                    connections: readers.with_suffix(stale_links::WORK_SUFFIX),
+                    readers,
+                    progress: Mutex::new(change.progress.clone()),
+                };
                 let running = view.record.change.is_some();
                 let over = |now: &View| {
                     duty(now, lease).is_none_or(|it| it.id != change.id) || now.record.change.is_some() != running
                 };
                 tokio::select! {
                     biased;
-                    _ = context.state.until(over) => {}
+                    _ = state.until(over) => {}
                     () = coordinator.conduct(), if running => {}
                     () = coordinator.report(), if running => {}
                     () = coordinator.make_good(&change.phase), if !running => {}
@@ -45,7 +63,7 @@ pub async fn run(context: &Context) {
         }
         tokio::select! {
             _ = views.changed() => {}
-            _ = seats.changed() => {}
+            _ = leases.changed() => {}
         }
     }
 }
@@ -57,23 +75,25 @@ fn duty(view: &View, lease: LeaseId) -> Option<&Change> {
 
 /// One change, under one lease.
 struct Coordinator<'a> {
-    context: &'a Context,
+    state: &'a State,
+    settings: &'a watch::Receiver<Settings>,
     lease: LeaseId,
     id: u64,
     description: String,
     plan: Plan,
-    dial: Dial,
+    connections: ConnectionFactory,
+    /// For connections that write nothing, and so are not closed when work on their node starts afresh.
+    readers: ConnectionFactory,
     progress: Mutex<Progress>,
 }
 
-impl<'a> Coordinator<'a> {
-    fn new(context: &'a Context, lease: LeaseId, change: &Change, plan: Plan) -> Self {
-        let (dial, progress) = (context.dial(lease, fencing::WORK_SUFFIX), Mutex::new(change.progress.clone()));
-        Self { context, lease, id: change.id, description: change.description.clone(), plan, dial, progress }
+impl Coordinator<'_> {
+    fn settings(&self) -> Settings {
+        self.settings.borrow().clone()
     }
 
     async fn conduct(&self) {
-        let state = &self.context.state;
+        let state = self.state;
         while let Some(phase) = self.phase(&state.view()) {
             match phase {
                 Phase::Cleaning { .. } | Phase::Undoing { .. } => self.conclude(&phase).await,
@@ -95,7 +115,7 @@ impl<'a> Coordinator<'a> {
                 let holding = matches!(record.phase(), Some(Phase::Holding { .. }));
                 self.with_progress(record).filter(|next| !holding && next != record)
             };
-            if let Err(error) = self.context.state.update(Some(self.lease), news).await {
+            if let Err(error) = self.state.update(Some(self.lease), news).await {
                 tracing::debug!("cannot store the progress of the change: {error}");
             }
         }
@@ -111,7 +131,7 @@ impl<'a> Coordinator<'a> {
 
     /// Makes a transition, however long the store takes, and returns its step. `None` if it is not open.
     async fn store(&self, transition: impl Fn(&Record) -> Option<Record>) -> Option<u64> {
-        let state = &self.context.state;
+        let state = self.state;
         loop {
             match state.update(Some(self.lease), |record| transition(&self.with_progress(record)?)).await {
                 Ok(stored) => {
@@ -120,7 +140,7 @@ impl<'a> Coordinator<'a> {
                     return Some(step);
                 }
                 Err(error) => {
-                    self.retrying(error.to_string());
+                    self.retrying(error);
                     sleep(STORE_RETRY).await;
                 }
             }
@@ -129,18 +149,18 @@ impl<'a> Coordinator<'a> {
 
     /// Waits until every proxy that has a lease has carried out the record's present step.
     async fn acknowledged(&self) {
-        self.context.state.until(|view| view.laggards().next().is_none()).await;
+        self.state.until(|view| view.laggards().next().is_none()).await;
     }
 
     /// A link to `node`, on which nothing is left of an earlier coordinator or an earlier attempt.
-    async fn sole_wire(&self, node: &Node) -> Result<Wire, Fault> {
-        let mut wire = self.dial.open(node).await?;
-        fencing::evict_predecessors(&mut wire, &self.context.state, self.lease).await?;
-        Ok(wire)
+    async fn sole_connection(&self, node: &Node) -> Result<Connection, Error> {
+        let mut connection = self.connections.open(node).await?;
+        stale_links::close_predecessors(&mut connection, self.state, self.lease).await?;
+        Ok(connection)
     }
 
-    fn retrying(&self, cause: String) {
-        let mut progress = self.progress.lock();
+    fn retrying(&self, cause: impl ToString) {
+        let (mut progress, cause) = (self.progress.lock(), cause.to_string());
         if progress.retry.as_ref() != Some(&cause) {
             tracing::info!(change = self.description, "trying again: {cause}");
             progress.retry = Some(cause);

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::context::Context;
+use super::data_path::DataPath;
 use super::transitions;
 use crate::ring;
-use crate::topology::{Layout, Phase, Record, Topology};
+use crate::topology::{Layout, Membership, PausedKeys, Phase, Record, Topology};
 
 /// How long past its budget a hold lasts while the store is asked how it ended. A store that works answers in time,
 /// so clients see errors only when it does not.
@@ -20,10 +20,12 @@ pub const VERDICT_GRACE: Duration = Duration::from_secs(1);
 const CANCEL_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Follower {
-    context: Arc<Context>,
+    membership: Arc<Membership>,
+    data_path: Arc<dyn DataPath>,
     serving: Arc<Topology>,
     prepared: Option<Arc<Topology>>,
     brake_ms: u64,
+    paused: PausedKeys,
     hold: Option<Hold>,
     step: u64,
 }
@@ -35,8 +37,17 @@ struct Hold {
 }
 
 impl Follower {
-    pub fn new(context: Arc<Context>, serving: Arc<Topology>) -> Self {
-        Self { context, serving, prepared: None, brake_ms: 0, hold: None, step: 0 }
+    pub fn new(membership: Arc<Membership>, data_path: Arc<dyn DataPath>, serving: Arc<Topology>) -> Self {
+        Self {
+            membership,
+            data_path,
+            serving,
+            prepared: None,
+            brake_ms: 0,
+            paused: PausedKeys::default(),
+            hold: None,
+            step: 0,
+        }
     }
 
     /// Never returns.
@@ -52,7 +63,7 @@ impl Follower {
 
     /// Carries out the record's present step, whichever steps came before.
     pub async fn catch_up(&mut self) {
-        let record = self.context.state.view().record.clone();
+        let record = self.membership.state().view().record.clone();
         self.step = record.step;
         if let Err(error) = self.obey(&record).await {
             // Unacknowledged, the change cannot commit while this proxy lives.
@@ -63,6 +74,7 @@ impl Follower {
     async fn obey(&mut self, record: &Record) -> Result<(), ring::Error> {
         self.serve(&record.topology).await?;
         let open = record.change.as_ref().filter(|change| transitions::is_open(&change.phase));
+        self.pause(open.map(|change| change.paused.clone()).unwrap_or_default()).await;
         let mut drained = true;
         match open.map(|change| (&change.to, &change.phase)) {
             None => self.stand_down().await,
@@ -75,9 +87,9 @@ impl Follower {
                 self.brake(if let Phase::Copying { brake_ms } = phase { *brake_ms } else { 0 }).await;
             }
         }
-        self.context.obeyed.send_replace(record.step);
+        self.membership.set_obeyed(record.step);
         if drained {
-            self.context.note.send_modify(|note| (note.step, note.epoch) = (record.step, self.serving.epoch()));
+            self.membership.edit_note(|note| (note.step, note.epoch) = (record.step, self.serving.epoch()));
         }
         Ok(())
     }
@@ -89,16 +101,16 @@ impl Follower {
             let next = self.prepare(layout).await?;
             if self.hold.is_none() {
                 // This proxy had no lease at the time. What it has in flight went down links that were killed.
-                let _ = timeout(VERDICT_GRACE, self.context.data_path.hold()).await;
+                let _ = timeout(VERDICT_GRACE, self.data_path.hold()).await;
             }
             (self.serving, self.prepared) = (next, None);
             tracing::info!(epoch = layout.epoch, nodes = layout.nodes.len(), "serving a new topology");
         }
         if moved || self.hold.is_some() {
-            self.context.data_path.release(self.serving.clone()).await;
+            self.data_path.release(self.serving.clone()).await;
         }
         if let Some(hold) = self.hold.take() {
-            self.context.note.send_modify(|note| note.hold_us = hold.since.elapsed().as_micros() as u64);
+            self.membership.edit_note(|note| note.hold_us = hold.since.elapsed().as_micros() as u64);
         }
         if moved {
             self.brake(0).await;
@@ -112,21 +124,28 @@ impl Follower {
         }
         self.stand_down().await;
         let next = Arc::new(layout.build()?);
-        self.context.data_path.prepare(next.clone()).await;
+        self.data_path.prepare(next.clone()).await;
         Ok(self.prepared.insert(next).clone())
     }
 
     async fn stand_down(&mut self) {
         self.brake(0).await;
         if self.prepared.take().is_some() {
-            self.context.data_path.forget_prepared().await;
+            self.data_path.forget_prepared().await;
         }
     }
 
     async fn brake(&mut self, brake_ms: u64) {
         if std::mem::replace(&mut self.brake_ms, brake_ms) != brake_ms {
             let next = self.prepared.clone().filter(|_| brake_ms > 0);
-            self.context.data_path.brake(next.map(|next| (next, Duration::from_millis(brake_ms)))).await;
+            self.data_path.brake(next.map(|next| (next, Duration::from_millis(brake_ms)))).await;
+        }
+    }
+
+    async fn pause(&mut self, paused: PausedKeys) {
+        if self.paused != paused {
+            self.data_path.pause_writes((!paused.is_empty()).then(|| Arc::new(paused.clone()))).await;
+            self.paused = paused;
         }
     }
 
@@ -136,7 +155,7 @@ impl Follower {
         self.hold = Some(Hold { since: Instant::now(), budget });
         tokio::select! {
             biased;
-            () = self.context.data_path.hold() => true,
+            () = self.data_path.hold() => true,
             () = self.next_step() => false,
             () = sleep(budget) => false,
         }
@@ -156,7 +175,7 @@ impl Follower {
         if timeout(VERDICT_GRACE, &mut verdict).await.is_err() {
             tracing::warn!("cannot learn whether the cut-over happened; moving keys fail until the store answers");
             if let Some(next) = &self.prepared {
-                self.context.data_path.fence(next.clone()).await;
+                self.data_path.leave_undecided(next.clone()).await;
             }
             verdict.await;
         }
@@ -165,7 +184,9 @@ impl Follower {
     /// Never returns: only the view can tell how the hold ended.
     async fn cancel(&self) {
         loop {
-            if let Err(error) = self.context.state.update(None, |record| transitions::cancel(record, self.step)).await {
+            if let Err(error) =
+                self.membership.state().update(None, |record| transitions::cancel(record, self.step)).await
+            {
                 tracing::debug!("cannot cancel the hold: {error}");
             }
             sleep(CANCEL_RETRY).await;
@@ -173,6 +194,6 @@ impl Follower {
     }
 
     async fn next_step(&self) {
-        self.context.state.until(|view| view.record.step != self.step).await;
+        self.membership.state().until(|view| view.record.step != self.step).await;
     }
 }

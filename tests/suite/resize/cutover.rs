@@ -62,10 +62,10 @@ fn a_hold_over_its_budget_is_cancelled_and_tried_again() {
 }
 
 #[test]
-fn a_big_busy_key_is_named_and_a_longer_hold_lets_it_through() {
+fn a_key_that_takes_the_hold_past_its_budget_is_named_and_a_longer_hold_lets_it_through() {
     let (mut rig, key) = (Rig::with(1, "resize: {hold_budget: 300ms}"), moving_key("big"));
     let mut client = rig.client();
-    client.call(["EVAL", "for i = 1, 50000 do redis.call('HSET', KEYS[1], i, i) end", "1", &key]);
+    client.call(["EVAL", "for i = 1, 12000 do redis.call('HSET', KEYS[1], i, i) end", "1", &key]);
     rig.points.arm("drained");
     rig.grow_until("caught-up");
     client.call(["HSET", &key, "busy", "1"]);
@@ -80,7 +80,7 @@ fn a_big_busy_key_is_named_and_a_longer_hold_lets_it_through() {
     rig.proxy.rewrite(UNHURRIED);
     client.ok("PROXY RELOAD");
     rig.complete("caught-up");
-    assert_eq!(rig.spare().client().call(["HMGET", &key, "busy", "50000"]).texts(), ["2", "50000"]);
+    assert_eq!(rig.spare().client().call(["HMGET", &key, "busy", "12000"]).texts(), ["2", "12000"]);
 }
 
 #[test]

@@ -170,7 +170,7 @@ fn copies_left_on_a_target_that_was_away_never_come_back_to_life() {
     assert_failed(&rig.resume("scanned"), "undone", "copies may be left behind");
     rig.nodes[1].restart();
     rig.churn(rig.client());
-    assert!(rig.client().fails(rig.add(), "ERR").contains("stray"));
+    assert!(rig.client().fails(rig.add(), "ERR").contains("left behind"));
     change(&mut rig.client(), &format!("{} FORCE", rig.add()));
     rig.assert_intact();
 }

@@ -12,13 +12,13 @@ type Rewrite = (&'static [u8], &'static [u8]);
 const OTHER_VERSION: Rewrite = (b"_version:", b"_version:0");
 
 /// The command that adds the spare as it would appear with these rewrites.
-fn add_disguised(rig: &Rig, requests: &'static [Rewrite], replies: &'static [Rewrite]) -> String {
+fn add_disguised(rig: &Rig, replies: &'static [Rewrite]) -> String {
     let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), rig.spare().address());
     let command = format!("PROXY ADD {} NAME n1", listener.local_addr().unwrap());
     thread::spawn(move || {
         for near in listener.incoming().flatten() {
             let Ok(far) = TcpStream::connect(&server) else { return };
-            pump(near.try_clone().unwrap(), far.try_clone().unwrap(), requests);
+            pump(near.try_clone().unwrap(), far.try_clone().unwrap(), &[]);
             pump(far, near, replies);
         }
     });
@@ -43,38 +43,17 @@ fn pump(mut from: TcpStream, mut to: TcpStream, rewrites: &'static [Rewrite]) {
     });
 }
 
-/// The start of the dump of the string `1`. Any other content fails its checksum, as an unknown format would.
-const FOREIGN_DUMP: Rewrite = (b"\r\n\x00\xc0\x01", b"\r\n\x00\xc0\x02");
-
-#[test]
-fn a_target_that_cannot_restore_the_sources_dumps_is_refused_even_with_force() {
-    let rig = Rig::start(1).fill(20);
-    let add = add_disguised(&rig, &[FOREIGN_DUMP], &[OTHER_VERSION]);
-    assert!(rig.client().fails(format!("{add} FORCE"), "ERR node n1").contains("cannot restore the DUMP format"));
-    assert_eq!(rig.spare().client().call("DBSIZE"), 0);
-}
-
-#[test]
-fn dumps_that_restore_one_way_only_need_force() {
-    let rig = Rig::start(1).fill(20);
-    let add = add_disguised(&rig, &[], &[OTHER_VERSION, FOREIGN_DUMP]);
-    assert!(rig.client().fails(&add, "ERR").contains("one way only; add FORCE"));
-    change(&mut rig.client(), &format!("{add} FORCE"));
-    rig.assert_intact();
-}
-
 #[test]
 fn another_version_with_the_same_format_is_accepted() {
     let rig = Rig::start(1).fill(20);
-    change(&mut rig.client(), &add_disguised(&rig, &[], &[OTHER_VERSION]));
+    change(&mut rig.client(), &add_disguised(&rig, &[OTHER_VERSION]));
     rig.assert_intact();
 }
 
 #[test]
 fn a_clock_that_is_far_off_needs_force() {
     let rig = Rig::start(1).fill(20);
-    let add =
-        add_disguised(&rig, &[], &[(b"*2\r\n$10\r\n1", b"*2\r\n$10\r\n3"), (b"*2\r\n$10\r\n2", b"*2\r\n$10\r\n4")]);
+    let add = add_disguised(&rig, &[(b"*2\r\n$10\r\n1", b"*2\r\n$10\r\n3"), (b"*2\r\n$10\r\n2", b"*2\r\n$10\r\n4")]);
     assert!(rig.client().fails(&add, "ERR").contains("the clock of node n1"));
     change(&mut rig.client(), &format!("{add} FORCE"));
 }

@@ -104,12 +104,15 @@ fn weaker_persistence_needs_force() {
 }
 
 #[test]
-fn strays_on_the_target_need_force_which_deletes_only_those_in_the_way() {
+fn strays_on_the_target_are_never_deleted_and_force_passes_only_those_that_are_not_in_the_way() {
     let rig = Rig::start(1).fill(50);
     let (in_the_way, aside) = (moving_key("stray"), staying_key("stray"));
     rig.spare().client().ok(["MSET", &in_the_way, "1", &aside, "2"]);
-    assert_needs_force(&rig, "node n1 holds stray keys");
-    assert_eq!(rig.client().call(["EXISTS", &in_the_way, &aside]), 0);
+    assert_refused(&rig, &format!("{} FORCE", rig.add()), "empty it before it joins");
+    rig.spare().client().call(["DEL", &in_the_way]);
+    assert_refused(&rig, &rig.add(), "node n1 holds stray keys");
+    change(&mut rig.client(), &format!("{} FORCE", rig.add()));
+    assert_eq!(rig.client().call(["EXISTS", &aside]), 0);
     assert_eq!(rig.spare().client().call(["GET", &aside]), "2");
     rig.assert_readable(rig.client());
 }
@@ -119,7 +122,8 @@ fn strays_on_a_source_need_force_and_are_not_copied_over_the_real_keys() {
     let rig = Rig::start(2).fill(50);
     let owned_by_n0 = rig.nodes[0].keys(0);
     rig.nodes[1].client().pipeline(owned_by_n0.iter().map(|key| ["SET", key, "stale"]));
-    assert_needs_force(&rig, "node n1 holds stray keys");
+    assert_refused(&rig, &rig.add(), "PROXY REPAIR");
+    change(&mut rig.client(), &format!("{} FORCE", rig.add()));
     rig.assert_readable(rig.client());
 }
 

@@ -1,6 +1,6 @@
 //! A fleet whose changes can be stopped at a chosen step, and whose contents are known.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use tempfile::TempDir;
@@ -42,10 +42,18 @@ impl Failpoints {
         fs::write(self.0.path().join(point), "").unwrap();
     }
 
+    pub fn has_reached(&self, point: &str) -> bool {
+        self.0.path().join(point).with_extension("reached").exists()
+    }
+
     #[track_caller]
     pub fn wait(&self, point: &str) {
-        let reached = self.0.path().join(point).with_extension("reached");
-        eventually(&format!("the change reaches {point}"), || reached.exists());
+        eventually(&format!("the change reaches {point}"), || self.has_reached(point));
+    }
+
+    /// Lets the change go on until it comes to `point` again.
+    pub fn step(&self, point: &str) {
+        fs::remove_file(self.0.path().join(point).with_extension("reached")).unwrap();
     }
 
     pub fn clear(&self, point: &str) {
@@ -229,4 +237,84 @@ fn key_for(node: usize, prefix: &str) -> String {
 pub fn assert_failed(status: &Reply, outcome: &str, cause: &str) {
     let error = status.field("error");
     assert!(*status.field("outcome") == outcome && !error.is_null() && error.text().contains(cause), "{status:?}");
+}
+
+/// Makes a key of each type with about `count` elements, named `{prefix}:{type}`, and returns their names. They have all
+/// that is easy to lose: binary and empty members, odd scores, TTLs, and groups that wait for entries which are gone.
+pub fn every_kind(client: &mut Client, prefix: &str, count: usize) -> Vec<String> {
+    const FILL: &str = "local n, pad = tonumber(ARGV[1]), string.rep('.', 100) \
+        for i = 1, n do local name = i .. '\\0\\255' .. pad \
+          redis.call('APPEND', KEYS[1], name) redis.call('RPUSH', KEYS[2], name) redis.call('SADD', KEYS[3], name) \
+          redis.call('ZADD', KEYS[4], i / 7, name) redis.call('HSET', KEYS[5], name, i) \
+        end \
+        for i = 1, n + 8 do redis.call('XADD', KEYS[6], i .. '-1', 'f', i .. pad, 'f', '') end";
+    let keys = ["string", "list", "set", "zset", "hash", "stream", "empty"].map(|kind| format!("{prefix}:{kind}"));
+    let [string, list, set, zset, hash, stream, empty] = &keys;
+    assert!(client.call(["EVAL", FILL, "6", string, list, set, zset, hash, stream, &count.to_string()]).is_null());
+    let last = count + 8;
+    let odd = [
+        format!("PEXPIRE {list} 100000000"),
+        format!("PEXPIREAT {set} {}", i64::MAX),
+        format!("SADD {set} ''"),
+        format!("ZADD {zset} inf top -inf '' 1e-300 tiny"),
+        format!("HSET {hash} '' ''"),
+        format!("XGROUP CREATE {stream} busy 0"),
+        format!("XGROUP CREATE {stream} '' $"),
+        format!("XGROUP CREATECONSUMER {stream} busy idle"),
+        format!("XREADGROUP GROUP busy alice COUNT {} STREAMS {stream} >", 5 + count / 8),
+        format!("XREADGROUP GROUP busy bob STREAMS {stream} >"),
+        format!("XCLAIM {stream} busy bob 0 4-1 RETRYCOUNT 7 IDLE 5000000"),
+        format!("XACK {stream} busy 6-1 7-1"),
+        format!("XTRIM {stream} MINID 3"),
+        format!("XDEL {stream} 5-1 6-1 {last}-1"),
+        format!("XGROUP CREATE {empty} g 0 MKSTREAM"),
+    ];
+    for (command, reply) in odd.iter().zip(client.pipeline(&odd)) {
+        assert_eq!(reply.error(), None, "{command}");
+    }
+    keys.into()
+}
+
+/// All that a client can learn of a key, in a form that does not depend on the server's encodings or on the time.
+pub fn contents(client: &mut Client, key: &str) -> Vec<String> {
+    let (kind, ttl) = (client.call(["TYPE", key]).text(), client.call(["PTTL", key]).int());
+    let mut found = vec![kind.clone(), format!("a TTL of about {} digits", ttl.to_string().len() / 4)];
+    let mut read = |command: &str| client.call(command.replace("{}", key));
+    let sorted = |reply: Reply, width: usize| {
+        let show = |element: &[Reply]| match width {
+            2 if kind == "zset" => format!("{:?} {}", element[0], element[1].float()),
+            _ => format!("{element:?}"),
+        };
+        BTreeSet::from_iter(reply.items().chunks(width).map(show))
+    };
+    match kind.as_str() {
+        "none" => {}
+        "string" => found.push(format!("{:x}", xxhash_rust::xxh3::xxh3_64(read("GET {}").bytes()))),
+        "list" => found.extend(read("LRANGE {} 0 -1").items().iter().map(|item| format!("{item:?}"))),
+        "set" => found.extend(sorted(read("SMEMBERS {}"), 1)),
+        "zset" => found.extend(sorted(read("ZRANGE {} 0 -1 WITHSCORES"), 2)),
+        "hash" => found.extend(sorted(read("HGETALL {}"), 2)),
+        _ => {
+            let stream = read("XINFO STREAM {} FULL COUNT 0");
+            let fields = |map: &Reply, names: &[&str]| {
+                let pairs = map.items().chunks(2).filter(|pair| names.contains(&pair[0].text().as_str()));
+                Vec::from_iter(pairs.map(|pair| format!("{}: {:?}", pair[0].text(), pair[1])))
+            };
+            found.extend(stream.field("entries").items().iter().map(|entry| format!("{entry:?}")));
+            found.extend(fields(&stream, &["length", "last-generated-id", "max-deleted-entry-id", "entries-added"]));
+            found.extend(fields(&stream, &["idmp-duration", "iids-tracked"]));
+            for group in stream.field("groups").items() {
+                found.extend(fields(group, &["name", "last-delivered-id", "entries-read"]));
+                found.extend(group.field("consumers").items().iter().flat_map(|it| fields(it, &["name", "pel-count"])));
+                let is_old = |time: &Reply| time.int() < now_ms() - 4_000_000;
+                let pending = group.field("pending").items().iter();
+                found.extend(pending.map(|it| format!("{:?} {:?} {} {:?}", it[0], it[1], is_old(&it[2]), it[3])));
+            }
+        }
+    }
+    found
+}
+
+fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }

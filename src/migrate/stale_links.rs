@@ -3,19 +3,16 @@
 //! A link is named `ringway-IDENTITY-LEASE`, and is used only if its lease is still good once the node has the name.
 //! So after a lease has lapsed, one `CLIENT LIST` shows every link that its holder can ever use on that node.
 
-use super::wire::{Fault, Wire};
+use super::connection::Connection;
+use super::error::Error;
 use crate::topology::{LeaseId, State};
 
 /// Ends the names of the links that do the work of a change.
 pub const WORK_SUFFIX: &str = "-resize";
 
-pub fn link_name(identity: u64, lease: LeaseId) -> String {
-    format!("ringway-{identity:016x}-{lease:016x}")
-}
-
 /// Some ringway's connection, as a node lists it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Listed {
+pub struct ListedLink {
     id: i64,
     address: String,
     identity: u64,
@@ -23,7 +20,7 @@ pub struct Listed {
     does_work: bool,
 }
 
-impl Listed {
+impl ListedLink {
     fn parse(line: &str) -> Option<Self> {
         let field = |name: &str| line.split(' ').find_map(|field| field.strip_prefix(name));
         let name = field("name=ringway-")?;
@@ -40,81 +37,85 @@ impl Listed {
 
 /// The links of the proxies that share this state. Fails if the node has any other ringway's, since that one would
 /// know nothing of a change.
-pub async fn own_links(wire: &mut Wire, state: &State) -> Result<Vec<Listed>, Fault> {
-    let links = links(wire).await?;
+pub async fn own_links(connection: &mut Connection, state: &State) -> Result<Vec<ListedLink>, Error> {
+    let links = links(connection).await?;
     match links.iter().find(|link| !state.store().recognises(link.identity)) {
         None => Ok(links),
-        Some(Listed { address, .. }) => Err(Fault::Fatal(format!(
-            "node {} is also used by another ringway, from {address}, that does not share this state; stop it for \
-             the change, or keep the state of both in etcd",
-            wire.name()
-        ))),
+        Some(ListedLink { address, .. }) => {
+            Err(Error::OtherProxy { node: connection.name().into(), address: address.clone() })
+        }
     }
 }
 
 /// Kills the links of proxies without a lease. For a hold, so it also fails as [`own_links`] does.
-pub async fn evict(wire: &mut Wire, state: &State) -> Result<(), Fault> {
-    let links = own_links(wire, state).await?;
-    kill_lapsed(wire, state, links).await
+pub async fn close(connection: &mut Connection, state: &State) -> Result<(), Error> {
+    let links = own_links(connection, state).await?;
+    kill_lapsed(connection, state, links).await
 }
 
 /// Kills the links of proxies without a lease, and those of earlier work under this one. A node still runs the
 /// commands that it has buffered from a link that was merely closed, and a late RESTORE could outlive a purge.
-pub async fn evict_predecessors(wire: &mut Wire, state: &State, lease: LeaseId) -> Result<(), Fault> {
-    let mut links = links(wire).await?;
-    links.retain(|link| state.store().recognises(link.identity) && link.id != wire.id());
+pub async fn close_predecessors(connection: &mut Connection, state: &State, lease: LeaseId) -> Result<(), Error> {
+    let mut links = links(connection).await?;
+    links.retain(|link| state.store().recognises(link.identity) && link.id != connection.id());
     for link in links.iter().filter(|link| link.lease == lease && link.does_work) {
-        kill(wire, link.id).await?;
+        kill(connection, link.id).await?;
     }
-    kill_lapsed(wire, state, links).await
+    kill_lapsed(connection, state, links).await
 }
 
 /// Fails if the node forbids killing links.
-pub async fn rehearse(wire: &mut Wire) -> Result<(), Fault> {
-    kill(wire, i64::MAX).await
+pub async fn rehearse(connection: &mut Connection) -> Result<(), Error> {
+    kill(connection, i64::MAX).await
 }
 
-async fn kill_lapsed(wire: &mut Wire, state: &State, mut links: Vec<Listed>) -> Result<(), Fault> {
+async fn kill_lapsed(connection: &mut Connection, state: &State, mut links: Vec<ListedLink>) -> Result<(), Error> {
     let view = state.view();
     links.retain(|link| !view.has_peer(link.lease));
     if links.is_empty() {
         return Ok(());
     }
     // A proxy joins before it names a link, so a view that is newer than the list has every one that is alive.
-    let unfenced = |error| Fault::Unreachable { node: wire.name().into(), cause: format!("to fence it: {error}") };
-    let view = state.refresh().await.map_err(unfenced)?;
+    let unsure = |error| Error::Unreachable {
+        node: connection.name().into(),
+        cause: format!("to close stale links there: {error}"),
+    };
+    let view = state.refresh().await.map_err(unsure)?;
     links.retain(|link| !view.has_peer(link.lease));
     for link in &links {
-        kill(wire, link.id).await?;
+        kill(connection, link.id).await?;
     }
-    if let Some(Listed { address, .. }) = links.first() {
-        tracing::info!(node = wire.name(), links = links.len(), %address, "closed the links of a proxy without a lease");
+    if let Some(ListedLink { address, .. }) = links.first() {
+        tracing::info!(node = connection.name(), links = links.len(), %address, "closed the links of a proxy without a lease");
     }
     Ok(())
 }
 
-async fn links(wire: &mut Wire) -> Result<Vec<Listed>, Fault> {
-    let list = wire.call("CLIENT LIST", &[]).await?;
-    Ok(String::from_utf8_lossy(list.frame().bytes().unwrap_or_default()).lines().filter_map(Listed::parse).collect())
+async fn links(connection: &mut Connection) -> Result<Vec<ListedLink>, Error> {
+    let list = connection.call("CLIENT LIST", &[]).await?;
+    Ok(String::from_utf8_lossy(list.frame().bytes().unwrap_or_default())
+        .lines()
+        .filter_map(ListedLink::parse)
+        .collect())
 }
 
-async fn kill(wire: &mut Wire, id: i64) -> Result<(), Fault> {
-    wire.call("CLIENT KILL", &[b"ID", id.to_string().as_bytes()]).await.map(drop)
+async fn kill(connection: &mut Connection, id: i64) -> Result<(), Error> {
+    connection.call("CLIENT KILL", &[b"ID", id.to_string().as_bytes()]).await.map(drop)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn listed(name: &str) -> Option<Listed> {
-        Listed::parse(&format!("id=7 addr=10.0.0.1:5000 laddr=10.0.0.2:6379 fd=8 name={name} age=1 lib-name=x"))
+    fn listed(name: &str) -> Option<ListedLink> {
+        ListedLink::parse(&format!("id=7 addr=10.0.0.1:5000 laddr=10.0.0.2:6379 fd=8 name={name} age=1 lib-name=x"))
     }
 
     #[test]
     fn a_link_is_known_by_its_name() {
-        let link = |does_work| Listed { id: 7, address: "10.0.0.1:5000".into(), identity: 1, lease: 2, does_work };
-        assert_eq!(listed(&link_name(1, 2)), Some(link(false)));
-        assert_eq!(listed(&(link_name(1, 2) + WORK_SUFFIX)), Some(link(true)));
+        let link = |does_work| ListedLink { id: 7, address: "10.0.0.1:5000".into(), identity: 1, lease: 2, does_work };
+        let name = "ringway-0000000000000001-0000000000000002";
+        assert_eq!((listed(name), listed(&format!("{name}{WORK_SUFFIX}"))), (Some(link(false)), Some(link(true))));
     }
 
     #[test]

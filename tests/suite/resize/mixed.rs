@@ -1,0 +1,100 @@
+//! Keys move between servers that cannot read each other's dumps, and between caches that are full.
+
+use super::rig::{DATABASES, Rig, UNHURRIED, assert_placed, change, contents, every_kind, moving_key};
+use crate::support::Redis;
+use crate::support::redis::at_least;
+
+/// A server whose dumps no other can read, like one of a newer version or another vendor.
+fn foreign(arguments: &[&str]) -> Redis {
+    Redis::with(&[&["--rename-command", "DUMP", "", "--rename-command", "ECHO", "DUMP"], arguments].concat())
+}
+
+/// A server without some commands, like one of an older version.
+fn lacking(commands: &[&str]) -> Redis {
+    let probe = Redis::start();
+    let known = commands.iter().filter(|command| !probe.client().call([command]).is_error("ERR unknown command"));
+    foreign(&Vec::from_iter(known.flat_map(|command| ["--rename-command", command, ""])))
+}
+
+#[test]
+fn every_type_moves_there_and_back_though_no_dump_can_be_read() {
+    let mut rig = Rig::over(vec![foreign(&[])], foreign(&[]), UNHURRIED).fill(600);
+    let keys = every_kind(&mut rig.client(), &format!("{{{}}}", moving_key("tag")), 30);
+    let read = |rig: &Rig| Vec::from_iter(keys.iter().map(|key| contents(&mut rig.client(), key)));
+    rig.grow_until("caught-up");
+    rig.churn(rig.client());
+    rig.client().pipeline([
+        format!("XACK {} busy 9-1", keys[5]),
+        format!("SPOP {}", keys[2]),
+        format!("LPOP {}", keys[1]),
+    ]);
+    let before = read(&rig);
+    rig.complete("caught-up");
+    assert_eq!(read(&rig), before);
+    rig.assert_intact();
+    change(&mut rig.client(), "PROXY REMOVE n1");
+    assert_eq!(read(&rig), before);
+    rig.assert_intact();
+}
+
+/// What only newer servers have, each with the command that an older one lacks and the words of the refusal.
+const NEWER: [(&[&str], &str, &str); 4] = [
+    (&["HSET {} a 1 b 2", "HPEXPIREAT {} 9000000000000 FIELDS 1 a"], "HPEXPIREAT", "field TTLs"),
+    (&["XADD {} 1-1 f v", "XGROUP CREATE {} g 0", "XNACK {} g FAIL IDS 1 1-1 FORCE"], "XNACK", "XNACK released"),
+    (&["XADD {} 1-1 f v", "XCFGSET {} IDMP-MAXSIZE 5"], "XCFGSET", "idempotent producers"),
+    (&["XADD {} IDMP producer id * f v"], "XCFGSET", "idempotent producers"),
+];
+
+#[test]
+fn what_the_target_cannot_hold_is_refused_by_name_and_moves_where_it_can() {
+    let key = moving_key("k");
+    for (index, (writes, command, what)) in NEWER.into_iter().enumerate() {
+        let rig = Rig::over(vec![foreign(&[])], foreign(&[]), UNHURRIED);
+        let mut source = rig.nodes[0].client();
+        if source.pipeline(writes.iter().map(|write| write.replace("{}", &key))).iter().any(|it| it.error().is_some()) {
+            assert!(!at_least(8, 8), "{writes:?}");
+            continue;
+        }
+        let (older, mut client) = (lacking(&[command]), rig.client());
+        client.ok(format!("PROXY ADD {} NAME n1 FORCE", older.address()));
+        super::rig::assert_failed(&super::rig::settle(&mut client), "undone", what);
+        assert!(client.call("PROXY STATUS").field("error").text().contains(&key));
+
+        // Only a dump carries the ids of producers.
+        if index < 3 {
+            let times = format!("HPEXPIRETIME {key} FIELDS 2 a b");
+            let before = (contents(&mut source, &key), source.call(&times));
+            rig.grow();
+            assert_eq!((contents(&mut client, &key), client.call(&times)), before);
+        }
+    }
+}
+
+#[test]
+fn a_full_cache_gains_loses_and_reweights_nodes_and_never_serves_an_older_value() {
+    const KEYS: usize = 3000;
+    let cache = || Redis::with(&["--maxmemory", "4mb", "--maxmemory-policy", "allkeys-lru"]);
+    let rig = Rig::over(vec![cache(), cache(), cache()], cache(), UNHURRIED);
+    let mut client = rig.client();
+    let value = |turn: usize| format!("{turn}{}", "x".repeat(4000));
+    let write = |turn| {
+        (0..KEYS).for_each({
+            let mut client = rig.client();
+            move |first| {
+                if first % 50 == 0 {
+                    client.pipeline((first..first + 50).map(|i| ["SET".into(), format!("key:{i}"), value(turn)]));
+                }
+            }
+        })
+    };
+    write(0);
+    assert!(rig.nodes[..3].iter().all(|node| node.client().counter("evicted_keys") > 0));
+    for (turn, command) in ["PROXY REMOVE n0".into(), rig.add(), "PROXY WEIGHT n1 3".into()].iter().enumerate() {
+        rig.run_until(command, "scanned");
+        write(turn + 1);
+        rig.complete("scanned");
+        let found = Vec::from_iter((0..KEYS).map(|i| client.call(format!("GET key:{i}"))).filter(|it| !it.is_null()));
+        assert!(found.len() > KEYS / 10 && found.iter().all(|it| *it == value(turn + 1)), "{command}");
+        assert_placed(&rig.proxy, &rig.nodes, &DATABASES[..1]);
+    }
+}
