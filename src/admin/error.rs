@@ -1,5 +1,7 @@
 //! Why a `PROXY` subcommand was not carried out.
 
+use std::sync::Arc;
+
 use crate::command::subcommands::Subcommand;
 use crate::config::ConfigError;
 use crate::hotkeys::Scope;
@@ -15,6 +17,10 @@ pub enum AdminError {
     Unknown(String),
     #[error("PROXY {} takes a user with `admin: true`", .0.name)]
     NotAdmin(&'static Subcommand),
+    #[error("PROXY {} reaches every key, and this user may touch only some", .0.name)]
+    Confined(&'static Subcommand),
+    #[error("node {node} is down ({cause}), and a backup needs every node")]
+    NodeDown { node: Arc<str>, cause: Arc<str> },
     #[error("wrong number of arguments for 'proxy|{}' command", .0.name.to_lowercase())]
     Arity(&'static Subcommand),
     #[error("syntax error; the form is PROXY {}", .0.form())]
@@ -56,7 +62,7 @@ pub enum ReloadError {
 
 impl From<AdminError> for Value {
     fn from(error: AdminError) -> Self {
-        let code = if matches!(error, AdminError::NotAdmin(_)) { "NOPERM" } else { "ERR" };
+        let code = if matches!(error, AdminError::NotAdmin(_) | AdminError::Confined(_)) { "NOPERM" } else { "ERR" };
         Value::error(format!("{code} {error}"))
     }
 }

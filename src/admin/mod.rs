@@ -1,5 +1,6 @@
 //! The `PROXY` command.
 
+mod backup;
 mod error;
 mod fleet;
 pub mod hot;
@@ -40,6 +41,8 @@ impl Admin {
         let admin = Arc::new(Self { proxy, membership, resizer, reload });
         admin.proxy.set_admin(Arc::downgrade(&admin) as _);
         hot::start(&admin, services).await;
+        let upgraded = admin.clone();
+        services.spawn(async move { upgraded.resizer.repair_after_upgrade().await });
         admin
     }
 
@@ -67,6 +70,9 @@ impl Admin {
             (Action::Status, 0) => resize::status(self.resizer.status()),
             (Action::Peers, 0) => resize::peers(self.membership.peers()),
             (Action::Abort, 0) => self.resizer.abort().await.map(|()| Value::OK)?,
+            (Action::Backup | Action::Restore, _) if call.is_confined => return Err(AdminError::Confined(subcommand)),
+            (Action::Backup, _) => backup::backup(&self.resizer, &self.proxy.placement(), subcommand, request).await?,
+            (Action::Restore, _) => backup::restore(&self.resizer, subcommand, request).await?,
             (Action::Repair, 0) => self.resizer.repair().await.map(|()| Value::OK)?,
             (Action::Repair, 1) if request.is(2, "DRYRUN") => resize::findings(self.resizer.survey().await?),
             (Action::Status | Action::Peers | Action::Abort | Action::Repair, _) => {

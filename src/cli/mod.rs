@@ -1,5 +1,6 @@
 //! The command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 
+mod backup;
 mod check;
 mod demo;
 mod flags;
@@ -9,6 +10,7 @@ mod logging;
 mod node;
 mod remote;
 mod repair;
+mod restore;
 mod serve;
 mod state;
 mod table;
@@ -58,6 +60,10 @@ enum Command {
     Node(node::Arguments),
     /// Move stray keys to the nodes that own them
     Repair(repair::Arguments),
+    /// Write the whole fleet, as it is at one instant, to a file
+    Backup(backup::Arguments),
+    /// Load a backup into an empty fleet
+    Restore(restore::Arguments),
     /// Print the hottest keys
     Hotkeys(hotkeys::Arguments),
     /// Watch the hottest keys and the nodes, live
@@ -93,6 +99,8 @@ fn run(command: Command) -> Outcome {
             Command::Check(arguments) => check::run(arguments).await,
             Command::Node(arguments) => node::run(arguments).await,
             Command::Repair(arguments) => repair::run(arguments).await,
+            Command::Backup(arguments) => backup::run(arguments).await,
+            Command::Restore(arguments) => restore::run(arguments).await,
             Command::Hotkeys(arguments) => hotkeys::run(arguments).await,
             Command::Top(arguments) => top::run(arguments).await,
             Command::State(action) => state::run(action).await,

@@ -162,17 +162,21 @@ pub fn progress_bar() -> Outcome<ProgressBar> {
     Ok(ProgressBar::new(0).with_style(style.progress_chars("=> ")))
 }
 
+pub fn show_progress(bar: &ProgressBar, status: &Value) {
+    bar.set_prefix(text(&status["state"]));
+    bar.set_length(number(&status["keys_total"]));
+    bar.set_position(number(&status["keys_copied"]));
+    let left = Some(Duration::from_millis(number(&status["eta_ms"]))).filter(|left| !left.is_zero());
+    bar.set_message(left.map(|left| format!("(about {} left)", HumanDuration(left))).unwrap_or_default());
+}
+
 /// Shows the latest change until it ends, and fails if it did.
 pub async fn follow(target: &Target, mut remote: Remote) -> Outcome {
     let bar = progress_bar()?;
     let mut status = poll(target, &mut remote).await?;
     let (id, mut retry) = (status["id"].clone(), Value::Null);
     while status["state"] != "idle" {
-        bar.set_prefix(text(&status["state"]));
-        bar.set_length(number(&status["keys_total"]));
-        bar.set_position(number(&status["keys_copied"]));
-        let left = Some(Duration::from_millis(number(&status["eta_ms"]))).filter(|left| !left.is_zero());
-        bar.set_message(left.map(|left| format!("(about {} left)", HumanDuration(left))).unwrap_or_default());
+        show_progress(&bar, &status);
         if status["retry"] != retry {
             retry = status["retry"].clone();
             bar.suspend(|| note(format_args!("Trying again: {}", text(&retry))));

@@ -72,6 +72,11 @@ impl Target {
 pub struct Remote(Control);
 
 impl Remote {
+    /// For replies that are not text.
+    pub fn control(&mut self) -> &mut Control {
+        &mut self.0
+    }
+
     /// Runs `PROXY arguments...`. After any error but [`ControlError::Refused`], connect again.
     ///
     /// Maps become objects. In a string, each byte that is not UTF-8 becomes `\xNN`; control characters are left as

@@ -19,6 +19,8 @@ pub enum Action {
     WholeDb,
     Repoint,
     Repair,
+    Backup,
+    Restore,
     Status,
     Abort,
     Peers,
@@ -92,6 +94,12 @@ const ALL: &[Subcommand] = &[
         ("<name> <address> [FORCE]", "Reach a node at a new address, or promote its replica there. Nothing is copied."),
     ]),
     change(Action::Repair, "REPAIR", &[("[DRYRUN]", "Move stray keys to the nodes that own them.")]),
+    change(Action::Backup, "BACKUP", &[
+        ("START|READ <id>", "Start a backup, or read its next records. `ringway backup` does both."),
+    ]),
+    change(Action::Restore, "RESTORE", &[
+        ("CHECK <checksum>|BEGIN <checksum> <fence>|END", "The steps around the writes of `ringway restore`."),
+    ]),
     open(Action::Status, "STATUS", &[("", "Describe the change that is running, or else the last one.")]),
     change(Action::Abort, "ABORT", &[("", "Drop a change that has not cut over.")]),
     open(Action::Peers, "PEERS", &[("", "List the proxies that share this state.")]),

@@ -62,6 +62,13 @@ pub enum Refusal {
     Running(String),
     #[error("another change finished while this one was being checked; try again")]
     Overtaken,
+    #[error("this proxy is not running a backup with that id")]
+    NoBackup,
+    /// With the cause as the record has it.
+    #[error("the backup failed: {0}")]
+    BackupFailed(String),
+    #[error("the last change left out-of-date keys behind, which would pass for strays; delete those first")]
+    UnknownLeftovers,
     #[error("no change is running")]
     NothingToAbort,
     #[error("the change has already cut over and cannot be aborted; make the opposite change once it has finished")]

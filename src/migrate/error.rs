@@ -58,8 +58,8 @@ pub enum Error {
     TooBigForTarget { key: Key, node: String },
     #[error("key {key} is too big to copy: it can only be dumped whole, and takes {bytes} bytes")]
     TooBigToDump { key: Key, bytes: u64 },
-    #[error("key {key} has {what}, which {target} cannot take; use a server that can")]
-    Unsupported { key: Key, what: Unsupported, target: String },
+    #[error("key {key} has {what}, which node {node} cannot take; use a server that can")]
+    Unsupported { key: Key, what: Unsupported, node: String },
     #[error(
         "key {0} is a time series with a compaction rule, which no copy keeps; remove its rules with TS.DELETERULE, and \
          create them again afterwards"
@@ -77,6 +77,13 @@ pub enum Error {
     UnseenBitfield(String),
     #[error("node {0} has too many moving streams; move less of the ring at once")]
     TooManyStreams(String),
+
+    #[error("the client that asked for the backup has stopped reading it")]
+    BackupNotRead,
+    #[error("the fleet is not empty: node {node} has key {key}. Restore into new nodes, or FLUSHALL first")]
+    FleetHasKeys { node: String, key: Key },
+    #[error("the fleet is not empty: node {0} has function libraries. Restore into new nodes, or FUNCTION FLUSH first")]
+    FleetHasLibraries(String),
 
     #[error("the server at the new address of node {0} {1}")]
     NotTheNode(String, Mismatch),

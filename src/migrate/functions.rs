@@ -35,6 +35,10 @@ impl Libraries {
         Ok(())
     }
 
+    pub fn code(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.values().map(Vec::as_slice)
+    }
+
     /// The names of the libraries that `other` lacks, or has other code for.
     pub fn beyond<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a [u8]> {
         self.0.iter().filter(|&(name, code)| other.0.get(name) != Some(code)).map(|(name, _)| name.as_slice())

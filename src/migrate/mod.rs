@@ -12,9 +12,10 @@
 //!
 //! Every proxy carries out each step of the record (`follower`). The elected one also moves the record on
 //! (`coordinator`), and does the work on the nodes (`transfer` with `copy`, then `cleanup`). A proxy with a state file
-//! is a fleet of one. `edit`, `plan`, `pacer` and `transitions` make the decisions, and touch no socket. A `repair` is a
-//! change too, so that it never runs beside a resize.
+//! is a fleet of one. `edit`, `plan`, `pacer` and `transitions` make the decisions, and touch no socket. A `repair` and a
+//! `backup` are changes too, so that neither runs beside a resize.
 
+mod backup;
 mod cleanup;
 mod connection;
 mod coordinator;
@@ -24,6 +25,8 @@ mod edit;
 mod error;
 mod estimate;
 mod failpoint;
+mod features;
+mod fence;
 mod follower;
 mod functions;
 mod history;
@@ -45,7 +48,11 @@ mod status;
 mod transfer;
 mod transitions;
 
+pub use backup::{BackupReader, BackupWriter, Chunk, FileError, Record as BackupRecord};
 pub use edit::{Edit, Options, Refusal};
+pub use error::Unsupported;
+pub use features::Features;
+pub use key::Key;
 pub use preflight::Forecast;
 pub use repair::Findings;
 pub use resizer::Resizer;

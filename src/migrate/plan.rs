@@ -36,9 +36,17 @@ pub enum Fate<'a> {
 }
 
 impl Plan {
+    /// What stands for a backup where a target's name would. No node can have it.
+    pub const BACKUP: &str = "";
+
     pub fn new(from: Topology, to: Topology, options: Options, job: Job, untidy: Vec<Layout>) -> Self {
-        let (sources, targets) = parties(&from, &to);
-        let copy = !options.no_copy && from.layout().digest != to.layout().digest;
+        let (sources, targets, copy) = match job {
+            Job::Backup { .. } => (from.nodes().to_vec(), Vec::new(), true),
+            _ => {
+                let (sources, targets) = parties(&from, &to);
+                (sources, targets, !options.no_copy && from.layout().digest != to.layout().digest)
+            }
+        };
         Self { from, to, job, untidy, copy, force: options.force, sources, targets }
     }
 
@@ -49,12 +57,20 @@ impl Plan {
 
     /// The name of the target that a key of this node is copied to.
     pub fn destination(&self, node: &str, db: u32, key: &[u8]) -> Option<&str> {
-        if let Fate::Leaves(target) = self.fate(node, db, key) { Some(target) } else { None }
+        match self.fate(node, db, key) {
+            Fate::Leaves(target) => Some(target),
+            Fate::Stays if self.is_backup() && !own_keys::contains(key) => Some(Self::BACKUP),
+            _ => None,
+        }
     }
 
     /// Whether a stray ends the change, even one that is not in its way.
     pub fn minds_strays(&self) -> bool {
-        !self.force
+        !self.force && !self.is_backup()
+    }
+
+    pub fn is_backup(&self) -> bool {
+        matches!(self.job, Job::Backup { .. })
     }
 
     pub fn stray(&self, node: &Node, key: Key) -> Error {

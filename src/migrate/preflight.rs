@@ -5,14 +5,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures_util::future::{join_all, try_join_all};
 
 use super::connection::{Connection, ConnectionFactory};
-use super::copy::{self, Source, Target, Tracker};
+use super::copy::{self, NodeTarget, Source, Tracker};
 use super::edit::{Refusal, Warning};
 use super::error::Error;
 use super::estimate::{self, BigKey, Estimate, Volume};
 use super::functions::Libraries;
 use super::key::quote;
 use super::plan::Plan;
-use super::{history, repoint, stale_links};
+use super::{features, history, repoint, stale_links};
 use crate::backend::{Eviction, NodeInfo};
 use crate::own_keys;
 use crate::topology::{Node, Primary, State};
@@ -295,11 +295,12 @@ impl Party {
 /// ends the change when its turn comes.
 async fn rehearse_keys(connections: &ConnectionFactory, giver: &Party, taker: &Party) -> Result<(), Error> {
     let source = Source::open(connections, giver.connection.node()).await?;
-    if giver.info.version == taker.info.version && !source.features.has(copy::TIME_SERIES) {
+    if giver.info.version == taker.info.version && !source.features.has(features::TIME_SERIES) {
         return Ok(());
     }
-    let mut target = Target::open(connections, taker.connection.node()).await?;
+    let mut target = NodeTarget::open(connections, taker.connection.node()).await?;
     target.is_rehearsal = true;
+    let target = target.into();
     let keys = giver.estimate.examples.get(taker.connection.name()).into_iter().flatten();
     let rehearsals = Vec::from_iter(keys.map(|(key, size)| copy::rehearse(&source, &target, key, *size)));
     copy::run_all(rehearsals, MAX_REHEARSING).await.map(drop)

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 use futures_util::future::try_join_all;
 
 use super::connection::{Connection, ConnectionFactory};
-use super::copy::{self, BATCH_KEYS, Source, Stop, Target, Tracker};
+use super::copy::{self, BATCH_KEYS, NodeTarget, Source, Stop, Target, Tracker};
 use super::error::Error;
 use super::key::Key;
 use super::leftovers::Leftovers;
@@ -129,7 +129,8 @@ fn scratch(source: &str, slot: usize) -> Vec<u8> {
 struct Search<'a> {
     plan: &'a Plan,
     source: Source,
-    owners: Vec<Target>,
+    /// Each other node, as a target and for all else.
+    owners: Vec<(Target, Connection)>,
     leftovers: Leftovers,
     scan: Scan,
     findings: Findings,
@@ -139,7 +140,10 @@ impl<'a> Search<'a> {
     async fn start(connections: &ConnectionFactory, plan: &'a Plan, node: &Node) -> Result<Self, Error> {
         let mut source = Source::open(connections, node).await?;
         let others = plan.from.nodes().iter().filter(|owner| owner.name != node.name);
-        let owners = try_join_all(Vec::from_iter(others.map(|owner| Target::open(connections, owner)))).await?;
+        let open = |owner| async move {
+            Ok::<_, Error>((NodeTarget::open(connections, owner).await?.into(), connections.open(owner).await?))
+        };
+        let owners = try_join_all(Vec::from_iter(others.map(open))).await?;
         let leftovers = Leftovers::of(source.connection(), &plan.from, &plan.untidy).await?;
         let scan = Scan::of(source.connection()).await?;
         Ok(Self { plan, source, owners, leftovers, scan, findings: Findings::default() })
@@ -151,7 +155,7 @@ impl<'a> Search<'a> {
         let mut strays = BTreeMap::<usize, Vec<&[u8]>>::new();
         for key in keys.iter().filter(|key| self.plan.fate(self.source.name(), db, key) == Fate::Stray) {
             let owner = &self.plan.from.owner(db, key).name;
-            match self.owners.iter().position(|it| it.name() == owner) {
+            match self.owners.iter().position(|(it, _)| it.name() == owner) {
                 Some(owner) if !self.leftovers.contains(db, key) => strays.entry(owner).or_default().push(key),
                 _ => self.findings.leftovers += 1,
             }
@@ -159,7 +163,7 @@ impl<'a> Search<'a> {
         let mut found = BTreeMap::new();
         for (owner, strays) in strays {
             let sizes = scan::sizes(self.source.connection(), &strays).await?;
-            let connection = self.owners[owner].connection();
+            let connection = &mut self.owners[owner].1;
             connection.select(db).await?;
             let (taken, mut movable) = (scan::sizes(connection, &strays).await?, Vec::new());
             for ((name, size), taken) in strays.into_iter().zip(sizes).zip(taken) {
@@ -180,7 +184,7 @@ impl<'a> Search<'a> {
         strays: &[(Key, u64)],
         tracker: &mut Tracker,
     ) -> Result<(u64, u64), Error> {
-        let (source, target, db) = (&self.source, &self.owners[owner], strays.first().map_or(0, |(key, _)| key.db));
+        let (source, target, db) = (&self.source, &self.owners[owner].0, strays.first().map_or(0, |(key, _)| key.db));
         let slots = Vec::from_iter((0..strays.len()).map(|slot| scratch(source.name(), slot)));
         let copies = strays.iter().zip(&slots).map(|((key, size), slot)| copy_aside(source, target, key, slot, *size));
         let copied = try_join_all(Vec::from_iter(copies)).await?;
@@ -200,7 +204,7 @@ impl<'a> Search<'a> {
                 Err(Stop::Failed(obstacle)) => _ = self.findings.obstacle.get_or_insert(obstacle),
             }
         }
-        let (owner, count) = (self.owners[owner].connection(), keys.len().to_string());
+        let (owner, count) = (&mut self.owners[owner].1, keys.len().to_string());
         owner.select(db).await?;
         let made = owner.call("EVAL", &[&[ADOPT, count.as_bytes()], keys.as_slice()].concat()).await?;
         let made = made.frame().int().unwrap_or_default().unsigned_abs();

@@ -7,11 +7,13 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::backup::{Channel, Chunk, restore};
 use super::connection::ConnectionFactory;
 use super::data_path::DataPath;
 use super::edit::{Edit, Options, Refusal};
+use super::features::Features;
 use super::follower::Follower;
 use super::plan::Plan;
 use super::preflight::{self, Forecast};
@@ -30,6 +32,11 @@ const DRY_RUN_SAMPLE: u64 = 250_000;
 /// How long a command waits for work that is usually instant, so that the operator's next command finds it done.
 const COURTESY: Duration = Duration::from_secs(2);
 
+/// How long a read of a backup waits for records, so that its reader can show progress meanwhile.
+const BACKUP_POLL: Duration = Duration::from_millis(200);
+
+const REPAIR_RETRY: Duration = Duration::from_secs(1);
+
 /// Its methods may be called from any thread and runtime.
 pub struct Resizer {
     membership: Arc<Membership>,
@@ -37,6 +44,8 @@ pub struct Resizer {
     /// For a node's reply.
     timeout: Duration,
     settings: watch::Sender<Settings>,
+    /// Of the last backup that this proxy was asked for, until that has been read to its end.
+    backup: Arc<Mutex<Option<Arc<Channel>>>>,
     tasks: Mutex<JoinSet<()>>,
     /// Checks are costly, and only one of them could start its change.
     checking: tokio::sync::Mutex<()>,
@@ -63,11 +72,13 @@ impl Resizer {
         follower.catch_up().await;
         tasks.spawn(follower.run());
         let (member, node_dialer, current) = (membership.clone(), dialer.clone(), settings.subscribe());
+        let backup = Arc::<Mutex<_>>::default();
+        let channel = backup.clone();
         tasks.spawn(async move {
             let connections = |lease| ConnectionFactory::new(node_dialer.clone(), timeout, &member, lease);
-            coordinator::run(&member, &current, connections).await;
+            coordinator::run(&member, &current, &channel, connections).await;
         });
-        Self { membership, dialer, timeout, settings, tasks: Mutex::new(tasks), checking: Default::default() }
+        Self { membership, dialer, timeout, settings, backup, tasks: Mutex::new(tasks), checking: Default::default() }
     }
 
     /// Checks a change and stores it for the elected proxy to run.
@@ -103,6 +114,79 @@ impl Resizer {
         let found =
             try_join_all(plan.from.nodes().iter().map(|node| repair::survey(&connections, &plan, node))).await?;
         Ok(plan.from.nodes().iter().map(|node| node.name.clone()).zip(found).collect())
+    }
+
+    /// Starts the repair that a state of ringway 0.1 needs, if this proxy is the elected one. Returns once none is needed.
+    pub async fn repair_after_upgrade(&self) {
+        let is_due = |view: &View| view.record.change.is_none() && view.elected() == Some(self.membership.lease().id);
+        loop {
+            let record = self.state().until(|view| !view.record.needs_repair() || is_due(view)).await.record.clone();
+            if !record.needs_repair() {
+                return;
+            }
+            // That version kept no account of the originals that it gave up cleaning, so they would pass for strays.
+            let left_originals =
+                record.last.as_ref().is_some_and(|it| it.committed && it.error.is_some() && it.owed.is_none());
+            match if left_originals && record.untidy.is_empty() {
+                Err(Refusal::UnknownLeftovers)
+            } else {
+                self.repair().await
+            } {
+                Ok(()) | Err(Refusal::Running(_) | Refusal::Overtaken | Refusal::Store(_)) => {}
+                Err(Refusal::Node(error)) if !error.is_fatal() => {}
+                Err(refusal) => {
+                    tracing::warn!("keys that an earlier ringway misplaced are left to PROXY REPAIR: {refusal}");
+                    let _ = self.state().update(None, transitions::waive_repair).await;
+                }
+            }
+            sleep(REPAIR_RETRY).await;
+        }
+    }
+
+    /// Starts a backup, and returns the id to read it by.
+    pub async fn back_up(&self) -> Result<u64, Refusal> {
+        let _alone = self.checking.lock().await;
+        let (record, plan) = self.plan_in_place(Job::Backup { lease: self.membership.lease().id }).await?;
+        let connections = self.connections();
+        let nodes = try_join_all(plan.sources.iter().map(|node| connections.info(node))).await?;
+        *self.backup.lock() = Some(Arc::new(Channel::new(transitions::next_id(&record))));
+        self.begin(&record, &plan, "backup".into(), nodes.iter().flat_map(|node| node.databases.values()).sum()).await
+    }
+
+    /// The next chunk, which is empty if none is ready. `None` once the backup is complete and has been read.
+    pub async fn read_backup(&self, id: u64) -> Result<Option<Chunk>, Refusal> {
+        let channel = self.backup.lock().clone().filter(|channel| channel.id == id).ok_or(Refusal::NoBackup)?;
+        let ended = tokio::select! {
+            biased;
+            chunk = channel.next() => return Ok(chunk),
+            view = self.state().until(|view| transitions::next_id(&view.record) > id) => view,
+            () = sleep(BACKUP_POLL) => return Ok(Some(Chunk::Records(Vec::new()))),
+        };
+        // Its last chunks were sent before its end was stored.
+        if let Some(chunk) = channel.next_now().await {
+            return Ok(Some(chunk));
+        }
+        self.backup.lock().take_if(|channel| channel.id == id);
+        match ended.record.last.as_ref().filter(|last| last.id == id) {
+            Some(last) if last.committed => Ok(None),
+            Some(last) => Err(Refusal::BackupFailed(last.error.clone().unwrap_or_default())),
+            None => Err(Refusal::NoBackup),
+        }
+    }
+
+    /// Fails unless the backup with this checksum may be restored here. Returns what every node can hold.
+    pub async fn check_restore(&self, checksum: &[u8]) -> Result<Features, Refusal> {
+        Ok(restore::check(&self.connections(), &self.idle_record().await?.topology.nodes, checksum).await?)
+    }
+
+    pub async fn begin_restore(&self, checksum: &[u8], fence: u64) -> Result<(), Refusal> {
+        let _alone = self.checking.lock().await;
+        self.check_restore(checksum).await?;
+        Ok(restore::begin(&self.connections(), &self.idle_record().await?.topology.nodes, checksum, fence).await?)
+    }
+
+    pub async fn end_restore(&self) -> Result<(), Refusal> {
+        Ok(restore::end(&self.connections(), &self.state().view().record.topology.nodes).await?)
     }
 
     pub async fn abort(&self) -> Result<(), Refusal> {

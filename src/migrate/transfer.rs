@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 
+use super::backup::Recorder;
 use super::connection::{Connection, ConnectionFactory};
 use super::copy::{Copier, Obstacle, Pass, Work};
 use super::error::{Disturbance, Error};
@@ -13,10 +14,11 @@ use super::marker::{Marker, Receipt};
 use super::pacer::Round;
 use super::plan::Plan;
 use super::settings::Settings;
-use super::{cleanup, history, repoint, stale_links};
+use super::{cleanup, fence, history, repoint, stale_links};
 use crate::backend::{Eviction, NodeInfo};
 use crate::net::NodeAddress;
 use crate::own_keys;
+use crate::resp::OwnedRequest;
 use crate::topology::{Job, Node, PausedKeys, State};
 
 /// How long the copy runs between looks at the nodes' health, the backlog and the settings.
@@ -24,11 +26,6 @@ const SLICE: Duration = Duration::from_millis(50);
 
 /// Well under a second, the shortest `timeout` after which a node hangs up on a quiet link.
 const KEEP_ALIVE: Duration = Duration::from_millis(300);
-
-/// A script, because a cancelled hold lets clients take locks at any moment. Fences are below 2^53, so Lua compares
-/// them exactly.
-const RAISE_FENCE: &[u8] = b"if (tonumber(redis.call('GET', KEYS[1])) or 0) < tonumber(ARGV[1]) then \
-    redis.call('SET', KEYS[1], ARGV[1]) end";
 
 pub struct Transfer<'a> {
     plan: &'a Plan,
@@ -39,6 +36,7 @@ pub struct Transfer<'a> {
     eviction: Eviction,
     /// None when the change copies nothing.
     copiers: Vec<Copier<'a>>,
+    backup: Option<Recorder>,
     paused: PausedKeys,
     /// What the nodes that join were last given.
     libraries: Option<Libraries>,
@@ -56,7 +54,12 @@ struct Party {
 
 impl<'a> Transfer<'a> {
     /// With `purge`, first deletes what the targets have in the ranges that they take over.
-    pub async fn start(connections: &'a ConnectionFactory, plan: &'a Plan, purge: bool) -> Result<Self, Error> {
+    pub async fn start(
+        connections: &'a ConnectionFactory,
+        plan: &'a Plan,
+        purge: bool,
+        backup: Option<Recorder>,
+    ) -> Result<Self, Error> {
         let promotes = matches!(plan.job, Job::Promote { .. });
         let (sources, mut targets) = tokio::try_join!(
             Party::meet_all(connections, &plan.sources, false, |_| !plan.copy && !promotes),
@@ -69,7 +72,14 @@ impl<'a> Transfer<'a> {
         let purges =
             targets.iter_mut().filter(|_| purge).map(|it| cleanup::purge(connections, &mut it.connection, plan));
         try_join_all(purges).await?;
-        let copiers = plan.sources.iter().filter(|_| plan.copy).map(|source| Copier::start(connections, plan, source));
+        if let Some(backup) = &backup {
+            backup.restart().await?;
+        }
+        let copiers = plan
+            .sources
+            .iter()
+            .filter(|_| plan.copy)
+            .map(|source| Copier::start(connections, plan, source, backup.as_ref().map(Recorder::another)));
         let mut transfer = Self {
             plan,
             connections,
@@ -77,6 +87,7 @@ impl<'a> Transfer<'a> {
             sources,
             targets,
             copiers: try_join_all(copiers).await?,
+            backup,
             paused: PausedKeys::default(),
             libraries: None,
             pinged: Instant::now(),
@@ -158,6 +169,9 @@ impl<'a> Transfer<'a> {
             let is_level = repoint::catch_up(&mut old.connection, &mut new.connection, SLICE).await?;
             return Ok((!is_level).then(|| old.name().into()));
         }
+        if let Some(backup) = &self.backup {
+            backup.await_reader().await?;
+        }
         let plan = self.plan;
         let lagging = self.targets.iter_mut().filter(|_| plan.copy).map(|Party { connection, .. }| async move {
             let replicas = connection.info().await?.replicas;
@@ -182,7 +196,7 @@ impl<'a> Transfer<'a> {
     /// The name of a leaving node whose journal still has a value to deliver, which nobody would look for afterwards.
     pub async fn undelivered(&mut self) -> Result<Option<String>, Error> {
         for Party { connection, .. } in &mut self.sources {
-            if !self.plan.copy || !self.plan.leaves(connection.node()) {
+            if !self.plan.copy || !(self.plan.leaves(connection.node()) || self.plan.is_backup()) {
                 continue;
             }
             for db in connection.info().await?.databases.into_keys() {
@@ -222,9 +236,17 @@ impl<'a> Transfer<'a> {
     /// The last step of a hold: hands over what is not a client's key, and has each target sign for all that it got.
     pub async fn seal(&mut self, receipt: &str) -> Result<(), Error> {
         self.share_libraries().await?;
-        let fences = try_join_all(self.sources.iter_mut().map(Party::fence)).await?;
+        let fences = try_join_all(self.sources.iter_mut().map(|source| fence::read(&mut source.connection))).await?;
         let (plan, connections, eviction) = (self.plan, self.connections, self.eviction);
         let fence = fences.into_iter().flatten().max();
+        if let (Some(backup), Some(source)) = (&self.backup, self.sources.first_mut()) {
+            let libraries = Libraries::read(&mut source.connection).await?;
+            let libraries = OwnedRequest::new([&b"LIBRARIES"[..]].into_iter().chain(libraries.code()));
+            backup
+                .record(0, &[libraries, OwnedRequest::new(["FENCE", &fence.unwrap_or_default().to_string()])])
+                .await?;
+            backup.flush().await?;
+        }
         try_join_all(self.targets.iter_mut().map(|target| target.seal(plan, fence, receipt, eviction))).await?;
         let parties = self.sources.iter().chain(&self.targets).filter(|_| plan.copy);
         try_join_all(parties.map(|party| party.is_current(connections))).await.map(drop)
@@ -265,13 +287,6 @@ impl<'a> Transfer<'a> {
     }
 }
 
-/// Makes sure that the node never gives out a lock with a fence of `fence` or less.
-pub async fn raise_fence(connection: &mut Connection, fence: i64) -> Result<(), Error> {
-    connection.select(0).await?;
-    let fence = fence.to_string();
-    connection.call("EVAL", &[RAISE_FENCE, b"1", own_keys::FENCE.as_bytes(), fence.as_bytes()]).await.map(drop)
-}
-
 impl Party {
     async fn meet_all(
         connections: &ConnectionFactory,
@@ -304,14 +319,9 @@ impl Party {
         history::kept_copies(self.name(), &self.first.history, &now, sources)
     }
 
-    async fn fence(&mut self) -> Result<Option<i64>, Error> {
-        self.connection.select(0).await?;
-        Ok(self.connection.call("GET", &[own_keys::FENCE.as_bytes()]).await?.frame().int())
-    }
-
-    async fn seal(&mut self, plan: &Plan, fence: Option<i64>, receipt: &str, sources: Eviction) -> Result<(), Error> {
+    async fn seal(&mut self, plan: &Plan, fence: Option<u64>, receipt: &str, sources: Eviction) -> Result<(), Error> {
         if let Some(fence) = fence {
-            raise_fence(&mut self.connection, fence).await?;
+            fence::raise(&mut self.connection, fence).await?;
         }
         if plan.copy {
             let mut marker = Marker::updated(&mut self.connection, plan.from.layout()).await?;

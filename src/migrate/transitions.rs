@@ -39,7 +39,10 @@ pub fn is_committed(record: &Record, id: u64) -> bool {
 
 pub fn begin(record: &Record, change: &Change) -> Option<Record> {
     let checked_against_this = record.topology == change.from && next_id(record) == change.id;
-    let start = |next: &mut Record| (next.change, next.untidy) = (Some(change.clone()), record.untidy_layouts());
+    let start = |next: &mut Record| {
+        (next.change, next.untidy) = (Some(change.clone()), record.untidy_layouts());
+        next.is_repaired = !record.needs_repair();
+    };
     (record.change.is_none() && checked_against_this).then(|| step(record, start))
 }
 
@@ -92,7 +95,16 @@ pub fn finish(record: &Record, ending: &Ending, now: u64) -> Option<Record> {
         owed: ending.is_owed.then(|| change.clone()).or(earlier),
     };
     let untidy = ending.untidy.clone().unwrap_or_else(|| record.untidy.clone());
-    Some(step(record, |next| (next.change, next.last, next.untidy) = (None, Some(outcome), untidy)))
+    Some(step(record, |next| {
+        (next.change, next.last, next.untidy) = (None, Some(outcome), untidy);
+        next.is_repaired |= change.job == Job::Repair;
+    }))
+}
+
+/// Leaves the repair after an upgrade to the operator.
+pub fn waive_repair(record: &Record) -> Option<Record> {
+    let mut next = record.clone();
+    (!std::mem::replace(&mut next.is_repaired, true)).then_some(next)
 }
 
 /// Notes that nothing more is owed for change `id`.

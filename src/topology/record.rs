@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, PausedKeys, StoreError};
+use super::{Layout, LeaseId, PausedKeys, StoreError};
 
 const FORMAT: u64 = 1;
 
@@ -19,6 +19,9 @@ pub struct Record {
     /// The rings by which a change placed keys that it then failed to delete. Such keys are out of date, not strays.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untidy: Vec<Layout>,
+    /// False in a record of ringway 0.1, whose scripts wrote undeclared keys to whichever node they ran on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repaired: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +55,8 @@ pub enum Job {
     Promote { primary: Primary },
     /// Moves strays to their owners. The topology stays.
     Repair,
+    /// Copies every key to a client of the proxy with this lease. The topology stays.
+    Backup { lease: LeaseId },
 }
 
 /// Where a replica finds its primary.
@@ -153,7 +158,7 @@ pub struct Peer {
 
 impl Record {
     pub fn new(topology: Layout) -> Self {
-        Self { format: FORMAT, step: 1, topology, change: None, last: None, untidy: Vec::new() }
+        Self { format: FORMAT, step: 1, topology, change: None, last: None, untidy: Vec::new(), is_repaired: true }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -196,6 +201,11 @@ impl Record {
     pub fn untidy_layouts(&self) -> Vec<Layout> {
         let owed = self.last.as_ref().and_then(|last| last.owed.as_ref()).map(Change::abandoned_layout);
         self.untidy.iter().chain(owed.filter(|layout| !self.untidy.contains(layout))).cloned().collect()
+    }
+
+    /// Whether a repair is still to look for the keys that ringway 0.1 misplaced. The elected proxy starts one.
+    pub fn needs_repair(&self) -> bool {
+        !self.is_repaired && self.topology.nodes.len() > 1
     }
 
     pub fn phase(&self) -> Option<&Phase> {

@@ -55,6 +55,7 @@ impl Coordinator<'_> {
     pub(super) async fn advance(&self, found: Phase) {
         tracing::info!(change = self.description, "running a change");
         let outcome = match self.plan.job {
+            Job::Backup { .. } if self.backup.is_none() => Err(Error::CoordinatorStopped),
             Job::Repair => self.repair().await,
             _ => self.copy_and_commit(found).await,
         };
@@ -163,7 +164,8 @@ impl Coordinator<'_> {
             plan.targets.iter().chain(plan.sources.iter().filter(|it| plan.copy && !plan.targets.contains(it)));
         let cleared = join_all(parties.map(|node| async move { (node, self.sole_connection(node).await) })).await;
         cleared.into_iter().filter(|(node, _)| !plan.can_spare(node)).try_for_each(|(_, opened)| opened.map(drop))?;
-        Transfer::start(&self.connections, plan, purge && !plan.is_repoint()).await
+        let backup = self.backup.as_ref().map(|channel| channel.recorder(self.settings().patience));
+        Transfer::start(&self.connections, plan, purge && !plan.is_repoint(), backup).await
     }
 
     async fn complete(&self, mut transfer: Transfer<'_>) -> Result<(), Error> {

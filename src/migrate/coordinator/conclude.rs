@@ -93,6 +93,9 @@ impl Coordinator<'_> {
             return self.undo(reach).await;
         };
         failpoint::reach("released").await;
+        if self.plan.is_backup() {
+            return Ok(());
+        }
         let cleaned = self.delete_originals(receipt, reach).await;
         failpoint::reach("cleaned").await;
         // A source that was at its maxmemory has room for the marker only now.
@@ -162,6 +165,7 @@ impl Coordinator<'_> {
                 let undo = |it| async move { repoint::reattach(&mut self.sole_connection(it).await?, primary).await };
                 persist(Vec::from_iter(&plan.targets), patience, undo).await.map_err(Untidy::Replica)
             }
+            Job::Backup { .. } => Ok(()),
             Job::Repair => {
                 let nodes = Vec::from_iter(plan.from.nodes());
                 let close = |it| async move { self.sole_connection(it).await.map(drop) };

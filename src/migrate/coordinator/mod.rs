@@ -1,30 +1,34 @@
-//! The elected proxy's part: taking a stored change to its end, from whichever phase it is found in.
+//! The elected proxy's part, or for a backup that of the proxy that was asked: taking a stored change to its end, from whichever phase it is found in.
 
 mod advance;
 mod conclude;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::backup::Channel;
 use super::connection::{Connection, ConnectionFactory};
 use super::error::Error;
 use super::plan::Plan;
 use super::settings::Settings;
 use super::{stale_links, transitions};
-use crate::topology::{Change, LeaseId, Membership, Node, Phase, Progress, Record, State, View};
+use crate::topology::{Change, Job, LeaseId, Membership, Node, Phase, Progress, Record, State, View};
 
 /// How often progress is stored, which is what makes the status the same on every proxy.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
 const STORE_RETRY: Duration = Duration::from_millis(200);
 
-/// `connections` gives a factory for a lease. Never returns.
+/// `connections` gives a factory for a lease, and `backup` has the channel of the last that this proxy was asked for.
+/// Never returns.
 pub async fn run(
     membership: &Membership,
     settings: &watch::Receiver<Settings>,
+    backup: &Mutex<Option<Arc<Channel>>>,
     connections: impl Fn(LeaseId) -> ConnectionFactory,
 ) {
     let state = membership.state();
@@ -40,6 +44,10 @@ pub async fn run(
                     lease,
                     id: change.id,
                     description: change.description.clone(),
+                    backup: backup
+                        .lock()
+                        .clone()
+                        .filter(|channel| channel.id == change.id && change.job == Job::Backup { lease }),
                     plan,
                     connections: readers.with_suffix(stale_links::WORK_SUFFIX),
                     readers,
@@ -70,7 +78,12 @@ pub async fn run(
 
 /// The change that the holder of `lease` has work to do for.
 fn duty(view: &View, lease: LeaseId) -> Option<&Change> {
-    view.record.change.as_ref().or(view.record.owed()).filter(|_| view.elected() == Some(lease))
+    let change = view.record.change.as_ref().or(view.record.owed())?;
+    let runner = match change.job {
+        Job::Backup { lease } if view.has_peer(lease) => Some(lease),
+        _ => view.elected(),
+    };
+    (runner == Some(lease)).then_some(change)
 }
 
 /// One change, under one lease.
@@ -81,6 +94,7 @@ struct Coordinator<'a> {
     id: u64,
     description: String,
     plan: Plan,
+    backup: Option<Arc<Channel>>,
     connections: ConnectionFactory,
     /// For connections that write nothing, and so are not closed when work on their node starts afresh.
     readers: ConnectionFactory,

@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::big::{Ends, Slice};
 use super::changes::Changes;
+use super::node_target::NodeTarget;
 use super::pipeline::run_all;
 use super::route::Route;
 use super::source::{Source, Stop};
@@ -16,6 +17,7 @@ use super::target::Target;
 use super::value::{KeyCopy, Kind, MAX_DUMP, MAX_RELATIVE_TTL};
 use super::work::Work;
 use crate::command::restore_ttl;
+use crate::migrate::backup::Recorder;
 use crate::migrate::connection::{Connection, ConnectionFactory};
 use crate::migrate::error::Error;
 use crate::migrate::key::Key;
@@ -27,6 +29,9 @@ use crate::topology::Node;
 /// A batch keeps a node from its clients for a few milliseconds at most.
 pub const BATCH_KEYS: usize = 384;
 const BATCH_BYTES: u64 = MAX_DUMP;
+
+/// Taken for the size of a key whose dump was rejected, as happens to one batch of a target.
+const REJECTED_SIZE: u64 = BATCH_BYTES / 16;
 
 /// A collection that changes is not copied whole each time if it is bigger than this; nor, once the writers outrun the
 /// copy, if it is bigger than the second.
@@ -65,13 +70,20 @@ struct Moving {
 }
 
 impl<'a> Copier<'a> {
-    pub async fn start(connections: &'a ConnectionFactory, plan: &'a Plan, node: &'a Node) -> Result<Self, Error> {
+    /// With a `backup`, that is the only target.
+    pub async fn start(
+        connections: &'a ConnectionFactory,
+        plan: &'a Plan,
+        node: &'a Node,
+        backup: Option<Recorder>,
+    ) -> Result<Self, Error> {
         let changes = Changes::start(connections, plan, node).await?;
         let mut source = Source::open(connections, node).await?;
         let targets = plan.targets.iter().filter(|target| target.name != node.name);
+        let targets = try_join_all(Vec::from_iter(targets.map(|target| NodeTarget::open(connections, target)))).await?;
         Ok(Self {
             plan,
-            targets: try_join_all(Vec::from_iter(targets.map(|target| Target::open(connections, target)))).await?,
+            targets: targets.into_iter().map(Target::from).chain(backup.map(Target::Backup)).collect(),
             leftovers: Leftovers::of(source.connection(), &plan.from, &plan.untidy).await?,
             source,
             scan: Scan::over(changes.databases().iter().copied()),
@@ -90,7 +102,11 @@ impl<'a> Copier<'a> {
 
     /// The links that only carry copies. Between calls none has a reply outstanding.
     pub fn connections(&mut self) -> impl Iterator<Item = &mut Connection> {
-        self.targets.iter_mut().map(Target::connection).chain([self.source.connection()])
+        self.targets
+            .iter_mut()
+            .filter_map(Target::node_mut)
+            .map(NodeTarget::connection)
+            .chain([self.source.connection()])
     }
 
     /// Learns of every write that was acknowledged before the call.
@@ -163,7 +179,11 @@ impl<'a> Copier<'a> {
 
     /// In the hold, after the last changes: completes the copies of the keys that were followed.
     pub async fn finish(&mut self) -> Result<Work, Error> {
-        self.changes.big.follow(Ends { source: &self.source, targets: &self.targets }, true).await
+        let work = self.changes.big.follow(Ends { source: &self.source, targets: &self.targets }, true).await?;
+        if let [Target::Backup(recorder)] = self.targets.as_slice() {
+            recorder.flush().await?;
+        }
+        Ok(work)
     }
 
     /// In the hold, after the last changes: why the copies are not complete.
@@ -230,17 +250,17 @@ impl<'a> Copier<'a> {
             let source = self.source.connection();
             let (dump, ttl) = (source.read("DUMP").await?, source.read("PTTL").await?);
             let dump = ttl.frame().int().and_then(restore_ttl).zip(dump.frame().bytes());
-            match dump {
-                Some((ttl, payload)) if ttl > MAX_RELATIVE_TTL || !is_plain(payload) => {
-                    self.singles.push(moving);
-                    continue;
-                }
-                Some((_, payload)) => self.work.count(&moving.key, payload.len() as u64, pass != Pass::First),
-                None => {}
+            let is_enough = dump.is_none_or(|(ttl, payload)| ttl <= MAX_RELATIVE_TTL && is_plain(payload));
+            let Some(target) = self.targets[moving.target].node_mut().filter(|_| is_enough) else {
+                self.singles.push(moving);
+                continue;
+            };
+            if let Some((_, payload)) = dump {
+                self.work.count(&moving.key, payload.len() as u64, pass != Pass::First);
             }
-            self.targets[moving.target].queue(moving.key, dump).await?;
+            target.queue(moving.key, dump).await?;
         }
-        for target in &mut self.targets {
+        for target in self.targets.iter_mut().filter_map(Target::node_mut) {
             target.flush().await?;
         }
         Ok(())
@@ -248,9 +268,10 @@ impl<'a> Copier<'a> {
 
     async fn settle(&mut self, pass: Pass) -> Result<(), Error> {
         for (index, target) in self.targets.iter_mut().enumerate() {
+            let Some(target) = target.node_mut() else { continue };
             for key in target.settle().await? {
                 *(if pass == Pass::First { &mut self.work.copied } else { &mut self.work.recopied }) -= 1;
-                self.singles.push(Moving { key, target: index, size: BATCH_BYTES / 16 });
+                self.singles.push(Moving { key, target: index, size: REJECTED_SIZE });
             }
         }
         Ok(())

@@ -11,8 +11,8 @@
 mod big;
 mod changes;
 mod copier;
-mod features;
 mod monitor;
+mod node_target;
 mod pipeline;
 mod route;
 mod source;
@@ -25,7 +25,7 @@ mod value;
 mod work;
 
 pub use copier::{BATCH_KEYS, Copier, Obstacle, Pass, batch_length, copy_whole, rehearse};
-pub use features::TIME_SERIES;
+pub use node_target::NodeTarget;
 pub use pipeline::run_all;
 pub use source::{Source, Stop};
 pub use target::Target;

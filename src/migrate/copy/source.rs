@@ -1,9 +1,9 @@
 //! The node that keys are read from.
 
-use super::features::Features;
 use super::pipeline::Pipeline;
 use crate::migrate::connection::{Connection, ConnectionFactory};
 use crate::migrate::error::Error;
+use crate::migrate::features::Features;
 use crate::migrate::key::Key;
 use crate::resp::{Frame, OwnedRequest, Reply};
 use crate::topology::Node;

@@ -3,13 +3,13 @@
 //! The pieces add up to the original only if that did not change meanwhile, or if every change was followed. Finding
 //! out is the caller's job.
 
-use super::features::{EXPIRE_TIME, FIELD_TTLS};
 use super::pipeline::request;
 use super::route::Route;
 use super::source::{Stop, strings};
 use super::stream::{self, StreamCopy};
 use super::touched::Touched;
 use crate::migrate::error::{Error, Unsupported};
+use crate::migrate::features::{EXPIRE_TIME, FIELD_TTLS};
 use crate::resp::{OwnedRequest, Reply};
 
 /// A key up to this size keeps its node busy for a few milliseconds at most when it is dumped or restored.
@@ -212,8 +212,10 @@ impl KeyCopy {
             _ if self.was_evicted(route).await? => route.request("UNLINK", &[]),
             Some(-1) => return Ok(()),
             // To PEXPIRE, zero means now, and the target would delete the key without an `expired` event.
-            Some(ttl @ 0..=MAX_RELATIVE_TTL) => route.request("PEXPIRE", &[ttl.max(1).to_string().as_bytes()]),
-            Some(1..) => route.request("PEXPIREAT", &[expire_time(route).await?.to_string().as_bytes()]),
+            Some(ttl @ 0..=MAX_RELATIVE_TTL) if route.target.node().is_some() => {
+                route.request("PEXPIRE", &[ttl.max(1).to_string().as_bytes()])
+            }
+            Some(0..) => route.request("PEXPIREAT", &[expire_time(route).await?.to_string().as_bytes()]),
             _ => route.request("UNLINK", &[]),
         };
         route.write(vec![last]).await
@@ -335,10 +337,10 @@ impl KeyCopy {
     /// write to the original looks the same, but then the key is copied again anyway.
     async fn was_evicted(&self, route: Route<'_>) -> Result<bool, Stop> {
         let one_command = self.way != Way::Pieces || (self.pieces == 1 && self.kind != Kind::Stream);
-        if one_command || !route.target.evicts_any_key {
+        let Some(node) = route.target.node().filter(|node| node.evicts_any_key && !one_command) else {
             return Ok(false);
-        }
-        let copied = route.target.count(route.key, route.request(self.kind.length_command(), &[])).await?;
+        };
+        let copied = node.count(route.key, route.request(self.kind.length_command(), &[])).await?;
         // Each server drops expired fields in its own time.
         Ok(self.length(route).await?.abs_diff(copied.unwrap_or_default().unsigned_abs()) > self.field_ttls)
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::data_path::DataPath;
 use super::transitions;
 use crate::ring;
-use crate::topology::{Layout, Membership, PausedKeys, Phase, Record, Topology};
+use crate::topology::{Job, Layout, Membership, Node, PausedKeys, Phase, Record, Topology};
 
 /// How long past its budget a hold lasts while the store is asked how it ended. A store that works answers in time,
 /// so clients see errors only when it does not.
@@ -83,8 +83,13 @@ impl Follower {
                 drained = self.hold(Duration::from_millis(budget_ms)).await;
             }
             Some((next, phase)) => {
-                self.prepare(next).await?;
-                self.brake(if let Phase::Copying { brake_ms } = phase { *brake_ms } else { 0 }).await;
+                let prepared = self.prepare(next).await?;
+                let next = if open.is_some_and(|it| matches!(it.job, Job::Backup { .. })) {
+                    all_away(next)?
+                } else {
+                    prepared
+                };
+                self.brake(if let Phase::Copying { brake_ms } = phase { *brake_ms } else { 0 }, Some(next)).await;
             }
         }
         self.membership.set_obeyed(record.step);
@@ -113,7 +118,7 @@ impl Follower {
             self.membership.edit_note(|note| note.hold_us = hold.since.elapsed().as_micros() as u64);
         }
         if moved {
-            self.brake(0).await;
+            self.brake(0, None).await;
         }
         Ok(())
     }
@@ -129,15 +134,15 @@ impl Follower {
     }
 
     async fn stand_down(&mut self) {
-        self.brake(0).await;
+        self.brake(0, None).await;
         if self.prepared.take().is_some() {
             self.data_path.forget_prepared().await;
         }
     }
 
-    async fn brake(&mut self, brake_ms: u64) {
+    async fn brake(&mut self, brake_ms: u64, next: Option<Arc<Topology>>) {
         if std::mem::replace(&mut self.brake_ms, brake_ms) != brake_ms {
-            let next = self.prepared.clone().filter(|_| brake_ms > 0);
+            let next = next.filter(|_| brake_ms > 0);
             self.data_path.brake(next.map(|next| (next, Duration::from_millis(brake_ms)))).await;
         }
     }
@@ -196,4 +201,10 @@ impl Follower {
     async fn next_step(&self) {
         self.membership.state().until(|view| view.record.step != self.step).await;
     }
+}
+
+/// A topology that takes every key away from its node, as a backup does for the purposes of the brake.
+fn all_away(layout: &Layout) -> Result<Arc<Topology>, ring::Error> {
+    let elsewhere = layout.nodes.iter().take(1).map(|node| Node { name: "\nbackup".into(), weight: 1, ..node.clone() });
+    Ok(Arc::new(Topology::new(layout.epoch, elsewhere.collect(), ring::Settings::default())?))
 }

@@ -1,5 +1,6 @@
 //! No single point of failure: several proxies on etcd, nodes behind Sentinel, and restarts that nobody notices.
 
+mod copying;
 mod deployment;
 mod etcd;
 mod failover;

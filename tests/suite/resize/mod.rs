@@ -1,5 +1,6 @@
 //! Changing the topology under load, and the stored state that it rests on.
 
+mod backup;
 mod big_keys;
 mod cli;
 mod copying;

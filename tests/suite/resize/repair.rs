@@ -179,3 +179,17 @@ fn the_command_line_shows_what_it_finds_and_what_it_did() {
     assert!(repair(&[]).contains("40 keys moved to their owners"));
     rig.assert_intact();
 }
+
+#[test]
+fn the_first_start_on_a_state_of_the_first_release_repairs_once() {
+    let mut rig = with_strays();
+    rig.proxy.kill();
+    let state = std::fs::read_to_string(rig.proxy.state_path()).unwrap();
+    assert!(state.contains("is_repaired"));
+    std::fs::write(rig.proxy.state_path(), state.replace("is_repaired", "unknown_then")).unwrap();
+    rig.proxy.restart();
+    crate::support::eventually("it has repaired", || *rig.client().call("PROXY STATUS").field("keys_copied") == 40);
+    assert!(settle(&mut rig.client()).field("error").is_null());
+    rig.assert_intact();
+    assert!(std::fs::read_to_string(rig.proxy.state_path()).unwrap().contains("is_repaired"));
+}

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::migrate::connection::Connection;
-use crate::migrate::error::{Error, Unsupported};
+use super::connection::Connection;
+use super::error::{Error, Unsupported};
 use crate::resp::{OwnedRequest, Request};
 
-/// Came with Redis 7.0, as did the counters of streams.
+/// Came with Redis 7.0, as did functions and the counters of streams.
 pub const EXPIRE_TIME: &str = "PEXPIRETIME";
 pub const FIELD_TTLS: &str = "HPEXPIREAT";
 const IDEMPOTENT_PRODUCERS: &str = "XCFGSET";
@@ -37,6 +37,10 @@ impl Features {
 
     pub fn has(&self, command: &str) -> bool {
         self.0.contains(command)
+    }
+
+    pub fn has_functions(&self) -> bool {
+        self.has(EXPIRE_TIME)
     }
 
     /// A command of a copy as this server has to get it, or `None` if it need not. A server without the counters of
