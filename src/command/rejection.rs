@@ -1,10 +1,8 @@
 //! Requests that name no command, or name one wrongly.
 
 use super::Spec;
+use crate::error::{Error, Usage};
 use crate::resp::Request;
-
-/// Redis quotes no more than this of a name, and of all the arguments together.
-const MAX_QUOTED: usize = 128;
 
 /// Why a request has no [`Spec`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,37 +20,12 @@ impl Rejection {
         if request.is(0, "POST") || request.is(0, "HOST:") { Self::Http } else { Self::UnknownCommand }
     }
 
-    /// Redis 7's error text, without the leading `-` and the line's end.
-    pub fn message(self, request: Request<'_>) -> Vec<u8> {
-        let mut text = match self {
-            Self::Arity(spec) => format!("ERR wrong number of arguments for '{}' command", spec.name).into_bytes(),
-            Self::UnknownSubcommand => {
-                let (name, subcommand) = (request.arg(0).to_ascii_uppercase(), clip(request.arg(1), MAX_QUOTED));
-                [b"ERR unknown subcommand '", subcommand, b"'. Try ", &name, b" HELP."].concat()
-            }
-            Self::UnknownCommand | Self::Http => {
-                let mut quoted = Vec::new();
-                for argument in request.args().skip(1) {
-                    if quoted.len() >= MAX_QUOTED {
-                        break;
-                    }
-                    quoted.extend([b"'", clip(argument, MAX_QUOTED - quoted.len()), b"' "].concat());
-                }
-                let name = clip(request.arg(0), MAX_QUOTED);
-                [b"ERR unknown command '", name, b"', with args beginning with: ", &quoted].concat()
-            }
-        };
-        for byte in &mut text {
-            if matches!(byte, b'\r' | b'\n') {
-                *byte = b' ';
-            }
+    /// What the client is told.
+    pub fn error(self, request: Request<'_>) -> Error {
+        match self {
+            Self::Arity(spec) => Usage::Arity(spec.name).into(),
+            Self::UnknownSubcommand => Error::unknown_subcommand(request),
+            Self::UnknownCommand | Self::Http => Error::unknown_command(request),
         }
-        text
     }
-}
-
-/// What C's `%.*s` prints.
-fn clip(text: &[u8], limit: usize) -> &[u8] {
-    let length = text.iter().take(limit).take_while(|&&byte| byte != 0).count();
-    &text[..length]
 }

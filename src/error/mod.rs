@@ -3,6 +3,7 @@
 //! An error stays a value until it is written to a client. Only a node's own errors are told apart by their text.
 
 mod link;
+mod rejection;
 mod usage;
 
 use std::sync::Arc;

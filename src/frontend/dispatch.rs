@@ -273,7 +273,7 @@ impl<'a> Burst<'a> {
             self.client.end(Ending::AfterReplies);
             return Dispatched::Now;
         }
-        let error = self.abort_transaction(request.is(0, "EXEC"), Error::Rejected(rejection.message(request).into()));
+        let error = self.abort_transaction(request.is(0, "EXEC"), rejection.error(request));
         if !self.client.session.borrow_mut().take_muted() {
             self.client.push(&self.client.encode(&error.into()));
         }

@@ -174,7 +174,7 @@ fn rejections_are_the_servers() {
     }
     for line in lines {
         let request = request(&line);
-        let ours = table.find(request.view()).unwrap_err().message(request.view());
+        let ours = table.find(request.view()).unwrap_err().error(request.view()).text();
         assert_eq!(
             String::from_utf8_lossy(&ours),
             String::from_utf8_lossy(server.call(&line).frame().error().unwrap())
