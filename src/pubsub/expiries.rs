@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 /// How long after a cut-over a copy may still be waiting for its node to notice that it has expired.
 const MAX_LAG: Duration = Duration::from_secs(60);
-const MAX_REMEMBERED: usize = 1 << 20;
+/// Room for some 40,000 events in one hold. A further one may reach its subscribers twice.
+const MAX_TOLD_BYTES: usize = 4 << 20;
 
 /// A database and a key.
 pub type Key = (u32, Vec<u8>);
@@ -20,6 +21,8 @@ pub struct Expiries {
     awaited: HashMap<Key, usize>,
     /// The messages that told of originals during a hold, when it was too late for their copies to be dropped.
     told: HashSet<Vec<u8>>,
+    /// Of all that were added since it was last emptied.
+    told_bytes: usize,
     told_until: Option<Instant>,
 }
 
@@ -42,7 +45,9 @@ impl Expiries {
     }
 
     pub fn original_expired_in_hold(&mut self, key: &Key, message: &[u8], now: Instant) {
-        if !self.is_awaited(key) && self.told.len() < MAX_REMEMBERED {
+        self.forget_old(now);
+        if !self.is_awaited(key) && self.told_bytes + message.len() <= MAX_TOLD_BYTES {
+            self.told_bytes += message.len();
             self.told.insert(message.to_vec());
             self.told_until = Some(now + MAX_LAG);
         }
@@ -50,9 +55,13 @@ impl Expiries {
 
     /// Whether the new owner's event repeats one that the subscribers have had.
     pub fn is_repeat(&mut self, message: &[u8], now: Instant) -> bool {
-        if self.told_until.take_if(|until| *until < now).is_some() {
-            self.told = HashSet::new();
-        }
+        self.forget_old(now);
         self.told.remove(message)
+    }
+
+    fn forget_old(&mut self, now: Instant) {
+        if self.told_until.take_if(|until| *until < now).is_some() {
+            (self.told, self.told_bytes) = (HashSet::new(), 0);
+        }
     }
 }

@@ -13,18 +13,27 @@ const MAX_DELAY: Duration = Duration::from_secs(2);
 /// An address that has not failed for so long starts afresh.
 const MEMORY: Duration = Duration::from_secs(60);
 const MAX_ADDRESSES: usize = 4096;
+/// While the table is full, it is searched for old entries no more often than this.
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
-/// For each address, its recent failures and the time of the last. `None` stands for the Unix socket, and for the
-/// addresses that there is no room for.
 #[derive(Default)]
-pub struct FailedLogins(Mutex<HashMap<Option<IpAddr>, (u32, Instant)>>);
+pub struct FailedLogins(Mutex<Failures>);
+
+#[derive(Default)]
+struct Failures {
+    /// For each address, its recent failures and the time of the last. `None` stands for the Unix socket, and for the
+    /// addresses that there is no room for.
+    known: HashMap<Option<IpAddr>, (u32, Instant)>,
+    next_sweep: Option<Instant>,
+}
 
 impl FailedLogins {
     /// Counts a failure, and returns how long its answer is to be held back. A correct login is never delayed.
     pub fn record(&self, address: Option<IpAddr>, now: Instant) -> Duration {
-        let (mut known, address) = (self.0.lock(), address.map(network));
+        let (Failures { known, next_sweep }, address) = (&mut *self.0.lock(), address.map(network));
         let is_recent = |last: Instant| now.saturating_duration_since(last) < MEMORY;
-        if known.len() >= MAX_ADDRESSES {
+        if known.len() >= MAX_ADDRESSES && next_sweep.is_none_or(|due| due <= now) {
+            *next_sweep = Some(now + SWEEP_EVERY);
             known.retain(|_, (_, last)| is_recent(*last));
         }
         let address = address.filter(|_| known.len() < MAX_ADDRESSES || known.contains_key(&address));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 #[derive(Default)]
 pub struct Readers {
+    /// The ids are sorted, since thousands of clients may keep reading one key.
     by_key: HashMap<Box<[u8]>, Vec<u64>>,
     /// The table's size, in entries of an ordinary size.
     weight: usize,
@@ -16,9 +17,9 @@ impl Readers {
 
     pub fn add(&mut self, key: &[u8], client: u64) {
         let readers = self.by_key.entry(key.into()).or_default();
-        if !readers.contains(&client) {
+        if let Err(place) = readers.binary_search(&client) {
             self.weight += if readers.is_empty() { weight(key, 1) } else { 1 };
-            readers.push(client);
+            readers.insert(place, client);
         }
     }
 

@@ -23,6 +23,8 @@ pub struct Tracker {
     /// Clients that are waiting for the feed count too.
     starting: Cell<usize>,
     clients: RefCell<BTreeMap<u64, Rc<Client>>>,
+    /// Those of them in BCAST mode, which alone need a look at every push.
+    by_prefix: RefCell<BTreeMap<u64, Rc<Client>>>,
     readers: RefCell<Readers>,
 }
 
@@ -34,6 +36,7 @@ impl Tracker {
             workers,
             starting: Cell::new(0),
             clients: RefCell::default(),
+            by_prefix: RefCell::default(),
             readers: RefCell::default(),
         })
     }
@@ -56,6 +59,7 @@ impl Tracker {
         settled?;
         if client.ending() != Ending::Now {
             self.clients.borrow_mut().insert(client.id, client.clone());
+            self.by_prefix.borrow_mut().extend(options.broadcast.then(|| (client.id, client.clone())));
             client.session.borrow_mut().tracking = Some(Box::new(options));
         }
         Ok(Value::OK)
@@ -64,6 +68,7 @@ impl Tracker {
     pub fn stop(&self, client: &Client) {
         if client.session.borrow_mut().tracking.take().is_some() {
             self.clients.borrow_mut().remove(&client.id);
+            self.by_prefix.borrow_mut().remove(&client.id);
             if self.clients.borrow().is_empty() {
                 self.readers.take();
             }
@@ -141,7 +146,7 @@ impl Listener for Tracker {
         let Some(keys) = push.item(1).filter(|keys| !keys.is_null()) else { return self.gap() };
         let keys: Vec<_> = keys.items().filter_map(|key| key.bytes()).filter(|key| !own_keys::contains(key)).collect();
         keys.iter().for_each(|key| self.tell_readers(key));
-        for client in self.clients.borrow().values() {
+        for client in self.by_prefix.borrow().values() {
             for prefix in client.session.borrow().tracking.iter().flat_map(|options| &options.prefixes) {
                 let matching: Vec<_> =
                     keys.iter().filter(|key| key.starts_with(prefix)).map(|&key| key.into()).collect();
