@@ -88,3 +88,18 @@ groups:
         annotations:
           summary: A resize was undone
           description: PROXY STATUS gives the cause.
+
+      - alert: RingwayResizeIncomplete
+        expr: ringway_resize_incomplete == 1 and changes(ringway_resize_incomplete[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A resize was committed with an error
+          description: PROXY STATUS gives the error.
+
+      - alert: RingwayStoreDown
+        expr: ringway_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the store of its state"
+          description: It goes on serving, but once its lease has lapsed it opens no new links to the nodes.

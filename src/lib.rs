@@ -17,7 +17,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
-//! | `buffer`, `glob`, `net`, `resp`, `mailbox` | bytes, patterns, sockets, the wire protocol, and messages between threads |
+//! | `buffer`, `glob`, `text`, `net`, `resp`, `mailbox` | bytes, patterns, printable names, sockets, the wire protocol, and messages between threads |
 //! | `own_keys`, `limits` | the names of the proxy's own keys; the bounds on what clients make it hold |
 //! | [`ring`], [`hotring`] | the two public libraries |
 //! | `error` | every failure as a type, and the words that a client gets for it |
@@ -60,6 +60,7 @@ mod recipes;
 mod resp;
 mod server;
 mod session;
+mod text;
 mod topology;
 mod tracking;
 mod web;

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::remote::{Remote, Target};
 use super::table;
 use super::{Outcome, note, print};
-use crate::web::text::{is_deceptive, key_name, printable};
+use crate::hotkeys::Limits;
+use crate::text::{is_deceptive, printable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -72,8 +73,7 @@ impl Ranking {
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct HotKey {
-    key: String,
-    key_length: usize,
+    name: String,
     pub db: u32,
     /// Absent if the key was cut.
     node: Option<String>,
@@ -81,9 +81,10 @@ pub struct HotKey {
     pub bytes_per_second: u64,
     reads: u64,
     writes: u64,
-    pub clamped: u64,
-    pub cached: u64,
-    limit: Option<u32>,
+    /// From 0 to 1.
+    pub throttled: f64,
+    cached: u64,
+    limits: Limits,
     #[serde(deserialize_with = "flag")]
     pub hot: bool,
     #[serde(deserialize_with = "flag")]
@@ -96,7 +97,7 @@ fn flag<'de, D: Deserializer<'de>>(one_or_zero: D) -> Result<bool, D::Error> {
 
 impl HotKey {
     pub fn name(&self) -> String {
-        key_name(self.key.as_bytes(), self.node.is_none().then_some(self.key_length))
+        printable(self.name.as_bytes())
     }
 
     pub fn node(&self) -> String {
@@ -107,17 +108,23 @@ impl HotKey {
         self.share(self.writes)
     }
 
-    /// What its clamp and the cache are doing for it.
+    pub fn is_cached(&self) -> bool {
+        self.cacheable && self.cached > 0
+    }
+
+    /// What its clamps and the cache are doing for it.
     pub fn state(&self) -> String {
-        let clamp = match self.clamped {
-            0 => self.limit.map(|limit| format!("clamp {limit}/s")),
-            clamped => Some(format!("{} throttled", self.share(clamped))),
-        };
-        let cache = match self.cached {
-            0 => self.cacheable.then(|| "cacheable".to_owned()),
-            cached => Some(format!("{} cached", self.share(cached))),
-        };
-        [self.hot.then(|| "hot".to_owned()), clamp, cache].into_iter().flatten().collect::<Vec<_>>().join(", ")
+        let Limits { all, reads, writes } = self.limits;
+        let limits = [(all, "/s"), (reads, " reads/s"), (writes, " writes/s")];
+        let limits: String = limits.iter().filter_map(|(rate, unit)| Some(format!(" {}{unit}", (*rate)?))).collect();
+        let cache = if self.is_cached() { format!("{} cached", self.share(self.cached)) } else { "cacheable".into() };
+        let states = [
+            self.hot.then(|| "hot".to_owned()),
+            (self.throttled > 0.0).then(|| format!("{} throttled", percent(self.throttled, 1.0))),
+            (!limits.is_empty()).then(|| format!("clamp{limits}")),
+            self.cacheable.then_some(cache),
+        ];
+        states.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 
     fn share(&self, commands: u64) -> String {
@@ -192,12 +199,12 @@ mod tests {
     #[test]
     fn columns_line_up_under_wide_characters() {
         let keys = json!([
-            {"key": "商品", "node": "a", "per_second": 1500, "reads": 90, "writes": 10, "clamped": 25, "hot": 1},
-            {"key": "a\tb", "node": "b", "db": 3, "per_second": 7, "reads": 70, "bytes_per_second": 1536, "limit": 9},
+            {"name": "商品", "node": "a", "per_second": 1500, "reads": 90, "writes": 10, "throttled": 0.25, "limits": {"reads": 500, "writes": 10}, "hot": 1},
+            {"name": "a\tb", "node": "b", "db": 3, "per_second": 7, "reads": 70, "bytes_per_second": 1536, "limits": {"all": 9}},
         ]);
         let expected = "\
 KEY   NODE  DB  PER SECOND  WRITES  BYTES/S  STATE
-商品  a      0       1,500     10%      0 B  hot, 25% throttled
+商品  a      0       1,500     10%      0 B  hot, 25% throttled, clamp 500 reads/s 10 writes/s
 a\\tb  b      3           7      0%  1.5 KiB  clamp 9/s
 ";
         assert_eq!(table(&serde_json::from_value::<Vec<_>>(keys).unwrap()), expected);

@@ -10,7 +10,7 @@ use super::remote::{Remote, Target};
 use super::table;
 use super::{Outcome, note, print};
 use crate::backend::ControlError;
-use crate::web::text::printable;
+use crate::text::printable;
 
 const POLL: Duration = Duration::from_millis(100);
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::report::{MAX_NAME_BYTES, Tally, per_second, write_name};
+use super::report::{MAX_NAME_BYTES, Tally, key_in, per_second, write_name};
 use super::sampler::Sampler;
 use super::{Access, HotKeys, PolicyCopy};
 use crate::hotring::{Count, Names, WAYS, Ways};
@@ -159,7 +159,7 @@ impl LocalCounter {
         if free.is_none() && !self.is_one_off(index) {
             self.hand_over(index);
         }
-        write_name(&mut self.draft, db, key, identity);
+        write_name(&mut self.draft, db, key);
         self.names.set(index, &self.draft, MAX_NAME_BYTES);
         self.entries[index] = Entry { identity, name_len: self.draft.len(), tally: Tally::default() };
         way
@@ -178,6 +178,9 @@ impl LocalCounter {
         }
         let name = self.names.get(index, self.entries[index].name_len);
         let (now, threshold) = (self.flushed_at, policy.settings.threshold);
+        if tally.clamped > 0 || policy.rules.covers(key_in(name)) {
+            policy.lately.add(name, tally, now);
+        }
         // This is one generation's count, which can be half of the window's.
         if policy.tracker.add(name, tally, now).hits() >= threshold / 2 {
             let reading = policy.tracker.reading(name, now);

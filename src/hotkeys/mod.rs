@@ -8,6 +8,7 @@ mod clamp_counters;
 mod episodes;
 mod local_counter;
 mod local_policy;
+mod peers;
 mod report;
 mod rules;
 mod sampler;
@@ -19,7 +20,7 @@ mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -28,9 +29,8 @@ pub use cache::{Cache, CacheStats, Fill, Lookup, Read};
 pub use episodes::Event;
 pub use local_counter::{LocalCounter, Ticket};
 pub use local_policy::LocalPolicy;
-#[cfg(test)]
-use local_policy::Throttled;
-pub use report::{Order, Row};
+pub use peers::{Digest, PUBLISH_EVERY, PeerDigests};
+pub use report::{Limits, Order, Row};
 pub use rules::{Overrides, Source};
 pub use settings::{ClampRule, InvalidSetting, Scope, Settings};
 pub use versions::Writing;
@@ -50,6 +50,7 @@ pub enum Access {
 
 /// What the workers share.
 pub struct HotKeys {
+    pub peers: PeerDigests,
     hasher: KeyHasher,
     policy: ArcSwap<Policy>,
     /// Rises after each change of `policy`. A worker compares it for every command, so that a clamp holds everywhere
@@ -68,6 +69,8 @@ struct Policy {
     tracker: Arc<RotatingHotRing<Tally>>,
     /// The requests that reached each node, over the same window.
     nodes: Arc<HotRing>,
+    /// The last three seconds of the keys that the rules match.
+    lately: Arc<HotRing<Tally>>,
     rules: Rules,
     cache: Option<Arc<Cache>>,
 }
@@ -77,6 +80,7 @@ impl HotKeys {
     pub fn new(settings: &Settings, now: Instant) -> Arc<HotKeys> {
         let overrides = Overrides::default();
         Arc::new(HotKeys {
+            peers: PeerDigests::default(),
             hasher: KeyHasher::random(),
             policy: ArcSwap::from_pointee(Policy::new(settings, &overrides, None, now)),
             version: AtomicU32::new(0),
@@ -157,9 +161,20 @@ impl Policy {
         tracker.set_decay(settings.decay.map(|interval| Decay::new(interval, settings.decay_shift)), now);
         tracker.set_rotation(settings.rotation, now);
 
+        let lately = before.map(|before| before.lately.clone()).unwrap_or_else(|| {
+            let window = Window::new(6, Duration::from_millis(500));
+            Arc::new(HotRing::builder().bits(6).key_bytes(0).window(window).build_counting(now))
+        });
         let kept = before.and_then(|before| before.cache.clone()).filter(|cache| cache.follows(settings));
         let cache = kept.or_else(|| (!settings.cache.is_empty()).then(|| Arc::new(Cache::new(settings, now))));
-        Policy { settings: settings.clone(), tracker, nodes, rules: Rules::new(&settings.clamp, overrides), cache }
+        Policy {
+            settings: settings.clone(),
+            tracker,
+            nodes,
+            lately,
+            rules: Rules::new(&settings.clamp, overrides),
+            cache,
+        }
     }
 }
 

@@ -3,14 +3,18 @@
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Deserializer, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Access, CacheStats, HotKeys};
 use crate::hotring::{self, Count, RotationStats};
+use crate::text::key_name;
 
 /// The bytes of a key that the report can show.
 const MAX_KEY_BYTES: usize = 256;
+/// Of a longer key it also keeps this many from the end, where keys usually differ.
+const ENDING_BYTES: usize = 24;
 /// The longest name under which the tracker knows a key.
-pub const MAX_NAME_BYTES: usize = MAX_KEY_BYTES + 20;
+pub const MAX_NAME_BYTES: usize = MAX_KEY_BYTES + ENDING_BYTES + 20;
 
 /// The traffic of one key. Clamped and cached commands are among its reads and writes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,16 +47,22 @@ impl Count for Tally {
     }
 }
 
-/// Writes the tracker's name for a key: the key, then its database. A long key is cut, and followed by its length
-/// and its `identity`, which keep it apart from others that start the same.
-pub fn write_name(name: &mut Vec<u8>, db: u32, key: &[u8], identity: u64) {
+/// Writes the tracker's name for a key: the key, then its database. A long key is cut, and followed by its ending, its
+/// length and its hash, which keep it apart from others that start the same.
+pub fn write_name(name: &mut Vec<u8>, db: u32, key: &[u8]) {
     name.clear();
     name.extend_from_slice(&key[..key.len().min(MAX_KEY_BYTES)]);
     if key.len() > MAX_KEY_BYTES {
+        name.extend_from_slice(&key[key.len() - ENDING_BYTES..]);
         name.extend_from_slice(&(key.len() as u64).to_le_bytes());
-        name.extend_from_slice(&identity.to_le_bytes());
+        name.extend_from_slice(&xxh3_64(key).to_le_bytes());
     }
     name.extend_from_slice(&db.to_le_bytes());
+}
+
+/// The key in a name, or its start.
+pub fn key_in(name: &[u8]) -> &[u8] {
+    &name[..name.len().saturating_sub(size_of::<u32>()).min(MAX_KEY_BYTES)]
 }
 
 /// What the report is sorted by.
@@ -72,6 +82,8 @@ pub struct Row {
     #[serde(serialize_with = "hotring::text_or_bytes", deserialize_with = "read_key")]
     pub key: Vec<u8>,
     pub key_length: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut: Option<Cut>,
     pub db: u32,
     pub per_second: u64,
     pub reads: u64,
@@ -80,6 +92,36 @@ pub struct Row {
     pub clamped: u64,
     pub cached: u64,
     pub long_term: u64,
+    #[serde(default)]
+    pub lately: Lately,
+}
+
+/// What tells a key that was cut from others that start the same.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cut {
+    ending: Vec<u8>,
+    hash: u64,
+}
+
+/// The commands of the last few seconds, for a key under a clamp. The window would still show a clamp that was lifted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lately {
+    commands: u64,
+    clamped: u64,
+}
+
+/// The commands a second that clamps allow a key, by scope.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limits {
+    pub all: Option<u32>,
+    pub reads: Option<u32>,
+    pub writes: Option<u32>,
+}
+
+impl Limits {
+    pub fn strictest(self) -> Option<u32> {
+        [self.all, self.reads, self.writes].into_iter().flatten().min()
+    }
 }
 
 impl Row {
@@ -89,7 +131,21 @@ impl Row {
     }
 
     pub fn is_same_key(&self, other: &Row) -> bool {
-        (self.db, self.key_length, &self.key) == (other.db, other.key_length, &other.key)
+        (self.db, &self.key, &self.cut) == (other.db, &other.key, &other.cut)
+    }
+
+    /// The key as people are shown it. No two keys have one name.
+    pub fn name(&self) -> String {
+        let Some(Cut { ending, hash }) = &self.cut else { return key_name(&self.key) };
+        // The start and the ending overlap in a key that is only just too long.
+        let ending = &ending[(self.key.len() + ending.len()).saturating_sub(self.key_length).min(ending.len())..];
+        format!("{}…{} ({} bytes, #{:08x})", key_name(&self.key), key_name(ending), self.key_length, hash >> 32)
+    }
+
+    /// The part of the key's commands, from 0 to 1, that its clamps have refused in the last few seconds.
+    pub fn throttled(&self) -> f64 {
+        let Lately { commands, clamped } = self.lately;
+        (1000.0 * clamped as f64 / commands.max(clamped).max(1) as f64).ceil() / 1000.0
     }
 
     pub fn score(&self, order: Order) -> u64 {
@@ -116,6 +172,8 @@ impl Row {
             (&mut self.clamped, other.clamped),
             (&mut self.cached, other.cached),
             (&mut self.long_term, other.long_term),
+            (&mut self.lately.commands, other.lately.commands),
+            (&mut self.lately.clamped, other.lately.clamped),
         ] {
             *sum = sum.saturating_add(more);
         }
@@ -124,10 +182,14 @@ impl Row {
     pub(super) fn new(name: &[u8], count: Tally, long_term: Tally, span: Duration) -> Row {
         let (named, db) = name.split_last_chunk().map_or((name, 0), |(named, db)| (named, u32::from_le_bytes(*db)));
         let (key, rest) = named.split_at(named.len().min(MAX_KEY_BYTES));
+        let (ending, numbers) = rest.split_at(rest.len().min(ENDING_BYTES));
+        let number = |index: usize| numbers.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
         Row {
             key: key.to_vec(),
-            key_length: rest.first_chunk().map_or(key.len(), |len| u64::from_le_bytes(*len) as usize),
+            key_length: number(0).map_or(key.len(), |length| length as usize),
+            cut: number(1).map(|hash| Cut { ending: ending.to_vec(), hash }),
             db,
+            lately: Lately::default(),
             per_second: per_second(count.hits(), span),
             reads: count.reads,
             writes: count.writes,
@@ -184,12 +246,18 @@ pub struct Stats {
 impl HotKeys {
     /// The first `n` keys in `order`, among those that the workers have handed over.
     pub fn report(&self, n: usize, order: Order, now: Instant) -> Vec<Row> {
-        let items = self.policy.load().tracker.top_by(n, now, |reading| match order {
+        let policy = self.policy.load();
+        let items = policy.tracker.top_by(n, now, |reading| match order {
             Order::Rate => per_hour(reading.count.hits(), reading.span),
             Order::Bytes => per_hour(reading.count.bytes, reading.span),
             Order::LongTerm => reading.long_term.hits(),
         });
-        items.into_iter().map(|item| Row::new(&item.key, item.count, item.long_term, item.span)).collect()
+        let row = |item: hotring::Item<Tally>| {
+            let lately = policy.lately.reading(&item.key, now).count;
+            let lately = Lately { commands: lately.hits(), clamped: lately.clamped };
+            Row { lately, ..Row::new(&item.key, item.count, item.long_term, item.span) }
+        };
+        items.into_iter().map(row).collect()
     }
 
     /// Counts requests that reached a node.
@@ -202,11 +270,12 @@ impl HotKeys {
         self.policy.load().nodes.frequency(node, now)
     }
 
-    /// The strictest clamp on a key.
-    pub fn limit(&self, key: &[u8]) -> Option<u32> {
+    /// The strictest clamp of each scope on a key.
+    pub fn limits(&self, key: &[u8]) -> Limits {
         let rules = &self.policy.load().rules;
-        let matching = [Access::Read, Access::Write].into_iter().flat_map(|access| rules.limits(key, access));
-        matching.flatten().map(|rule| rule.per_second).min()
+        let [[all, reads], [_, writes]] =
+            [Access::Read, Access::Write].map(|access| rules.limits(key, access).map(|rule| Some(rule?.per_second)));
+        Limits { all, reads, writes }
     }
 
     pub fn stats(&self, now: Instant) -> Stats {

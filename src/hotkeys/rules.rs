@@ -103,6 +103,11 @@ impl Rules {
         self.rules.iter().map(|(_, rule, source)| (rule.clone(), *source)).collect()
     }
 
+    /// Whether any rule matches the key.
+    pub fn covers(&self, key: &[u8]) -> bool {
+        self.rules.iter().any(|(glob, ..)| glob.matches(key))
+    }
+
     /// The strictest matching rule for all commands, and the strictest for this kind of access.
     pub fn limits(&self, key: &[u8], access: Access) -> [Option<&ClampRule>; 2] {
         let mut limits: [Option<&ClampRule>; 2] = [None; 2];

@@ -6,12 +6,16 @@ use axum::routing::get;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 13] = [
+const FILES: [(&str, &str, &str); 17] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
     ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("/main.js", SCRIPT, include_str!("assets/main.js")),
     ("/api.js", SCRIPT, include_str!("assets/api.js")),
+    ("/attention.js", SCRIPT, include_str!("assets/attention.js")),
+    ("/colours.js", SCRIPT, include_str!("assets/colours.js")),
+    ("/copy.js", SCRIPT, include_str!("assets/copy.js")),
+    ("/preferences.js", SCRIPT, include_str!("assets/preferences.js")),
     ("/chart.js", SCRIPT, include_str!("assets/chart.js")),
     ("/dom.js", SCRIPT, include_str!("assets/dom.js")),
     ("/format.js", SCRIPT, include_str!("assets/format.js")),

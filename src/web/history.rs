@@ -16,6 +16,10 @@ const PERIOD: Duration = Duration::from_secs(1);
 const SAMPLES: usize = 120;
 /// Room for the report in each order, of this proxy and of all.
 const KEYS_PER_SAMPLE: usize = 4 * keys::SHOWN;
+/// The errors that are a node's fault. The others are the application's own, such as WRONGTYPE.
+const FAILURES: [&str; 6] = ["NODEDOWN", "UNCERTAIN", "OOM", "LOADING", "READONLY", "BUSY"];
+/// For this many samples a failure counts as going on.
+const RECENT_SAMPLES: usize = 5;
 
 /// The requests of one period. Rates are by the second; latencies are absent if there was no request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -30,6 +34,9 @@ pub struct Traffic {
 pub struct Sample {
     /// As clients saw it. Refusals by a clamp are `throttled`, and not among its errors.
     pub traffic: Traffic,
+    /// The rate of [`FAILURES`], and the count of each.
+    pub failed: u64,
+    failures: [u64; FAILURES.len()],
     pub throttled: u64,
     pub cached: u64,
     pub clients: usize,
@@ -43,6 +50,7 @@ struct Reading {
     at: Instant,
     all: Tally,
     nodes: BTreeMap<String, Tally>,
+    failures: [u64; FAILURES.len()],
     throttled: u64,
     cached: u64,
 }
@@ -63,7 +71,7 @@ pub async fn record(site: &Site) {
         let (stats, now) = (admin.proxy.stats().await, Instant::now());
         let cached = admin.proxy.hot_keys().cache().map_or(0, |cache| cache.stats().hits);
         let mut reports = vec![(Reach::ThisProxy, keys::report(admin, Order::Rate, Reach::ThisProxy).await)];
-        if admin.resizer.state().view().peers.len() > 1 {
+        if admin.membership.state().view().peers.len() > 1 {
             reports.push((Reach::AllProxies, keys::report(admin, Order::Rate, Reach::AllProxies).await));
         }
         let mut history = site.history.lock();
@@ -76,6 +84,12 @@ impl History {
     /// One figure from each sample, oldest first.
     pub fn series<T>(&self, figure: impl Fn(&Sample) -> T) -> Vec<T> {
         self.samples.iter().map(figure).collect()
+    }
+
+    /// How often each kind of failure has occurred in the last few seconds, if at all.
+    pub fn failing(&self) -> BTreeMap<&'static str, u64> {
+        let total = |kind: usize| self.samples.iter().rev().take(RECENT_SAMPLES).map(|it| it.failures[kind]).sum();
+        FAILURES.into_iter().zip((0..).map(total)).filter(|&(_, total)| total > 0).collect()
     }
 
     /// A key's rate, where it was high enough to be noted.
@@ -98,7 +112,8 @@ impl History {
             stats.commands.values().fold(Tally::default(), |sum, tally| combine(&sum, tally, u64::saturating_add));
         let throttled = stats.errors.get("THROTTLED").copied().unwrap_or_default();
         let all = Tally { errors: all.errors.saturating_sub(throttled), ..all };
-        let new = Reading { at, all, nodes: stats.nodes, throttled, cached };
+        let failures = FAILURES.map(|code| stats.errors.get(code).copied().unwrap_or_default());
+        let new = Reading { at, all, nodes: stats.nodes, failures, throttled, cached };
         if let Some(old) = &self.last {
             let (span, none) = (at - old.at, Tally::default());
             let node = |(name, tally): (&String, _)| {
@@ -107,7 +122,10 @@ impl History {
             if self.samples.len() == SAMPLES {
                 self.samples.pop_front();
             }
+            let failures = std::array::from_fn(|kind| new.failures[kind].saturating_sub(old.failures[kind]));
             self.samples.push_back(Sample {
+                failures,
+                failed: rate(failures.iter().sum(), span),
                 traffic: Traffic::between(&old.all, &new.all, span),
                 throttled: rate(new.throttled.saturating_sub(old.throttled), span),
                 cached: rate(new.cached.saturating_sub(old.cached), span),

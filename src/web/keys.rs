@@ -1,18 +1,18 @@
 //! The hot-key report, made fit to show.
 
 use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::text::{key_name, printable};
 use crate::admin::Admin;
 use crate::admin::hot::{self, HotKey, Reach};
-use crate::hotkeys::Order;
+use crate::hotkeys::{Limits, Order};
+use crate::text::printable;
 
 pub const SHOWN: usize = 15;
 
 #[derive(Serialize)]
 pub struct Key {
-    /// Tells apart keys whose names print alike.
+    /// Stands for the name and the database.
     pub id: String,
     pub name: String,
     pub db: u32,
@@ -23,9 +23,9 @@ pub struct Key {
     bytes_per_second: u64,
     reads: u64,
     writes: u64,
-    clamped: u64,
     cached: u64,
-    limit: Option<u32>,
+    throttled: f64,
+    limits: Limits,
     pub hot: bool,
     cacheable: bool,
     pub history: Vec<Option<u64>>,
@@ -34,9 +34,9 @@ pub struct Key {
 pub async fn report(admin: &Admin, order: Order, reach: Reach) -> Vec<Key> {
     let (keys, placement) = (hot::report(admin, SHOWN, order, reach).await, admin.proxy.placement());
     let ring = placement.topology.ring();
-    let describe = |HotKey { row, node, limit, hot, cacheable, .. }| Key {
-        id: format!("{}:{:x}", row.db, xxh3_64_with_seed(&row.key, row.key_length as u64)),
-        name: key_name(&row.key, row.whole_key().is_none().then_some(row.key_length)),
+    let describe = |HotKey { row, node, limits, throttled, hot, cacheable, .. }| Key {
+        id: format!("{}:{:x}", row.db, xxh3_64(row.name().as_bytes())),
+        name: row.name(),
         db: row.db,
         node: node.map(|name| printable(name.as_bytes())),
         position: row.whole_key().map(|key| ring.position(ring.token(row.db, key))),
@@ -44,9 +44,9 @@ pub async fn report(admin: &Admin, order: Order, reach: Reach) -> Vec<Key> {
         bytes_per_second: row.bytes_per_second,
         reads: row.reads,
         writes: row.writes,
-        clamped: row.clamped,
         cached: row.cached,
-        limit,
+        throttled,
+        limits,
         hot,
         cacheable,
         history: Vec::new(),

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::uri::Authority;
@@ -10,8 +11,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
+use tokio::time::sleep;
 
 use super::Site;
+use crate::admin::Admin;
 use crate::config::Config;
 use crate::session::User;
 
@@ -51,12 +54,28 @@ pub async fn require(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
-    check(&site.admin.config(), peer.ip(), request.headers())?;
-    Ok(next.run(request).await)
+) -> Response {
+    let Err(refusal) = admit(&site.admin, peer.ip(), request.headers()).await else {
+        return next.run(request).await;
+    };
+    let mut response = refusal.into_response();
+    // A browser holds a challenge back from the page while it prompts, and the page would take that for an outage.
+    if request.headers().contains_key("x-requested-with") {
+        response.headers_mut().remove(header::WWW_AUTHENTICATE);
+    }
+    response
 }
 
-pub fn check(config: &Config, peer: IpAddr, headers: &HeaderMap) -> Result<(), Refusal> {
+/// An address that keeps giving wrong logins gets its refusals ever later, here and on the Redis port alike.
+pub async fn admit(admin: &Admin, peer: IpAddr, headers: &HeaderMap) -> Result<(), Refusal> {
+    let verdict = check(&admin.config(), peer, headers);
+    if verdict == Err(Refusal::BadLogin) {
+        sleep(admin.proxy.failed_logins().record(Some(peer), Instant::now())).await;
+    }
+    verdict
+}
+
+fn check(config: &Config, peer: IpAddr, headers: &HeaderMap) -> Result<(), Refusal> {
     if !config.users.is_empty() && identify(&config.users, headers)?.password.is_some() {
         Ok(())
     } else if config.protected_mode && !peer.to_canonical().is_loopback() {

@@ -10,7 +10,6 @@ mod overview;
 mod probes;
 mod process;
 mod ring;
-pub mod text;
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! `/api/overview`: everything that the dashboard shows, except the ring's arcs. `assets/api.js` has its types.
 
 use std::sync::Arc;
+use std::time::{Instant, SystemTime};
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -10,10 +11,10 @@ use serde_json::{Value, json};
 use super::Site;
 use super::history::{History, Traffic};
 use super::keys;
-use super::text::printable;
 use crate::admin::hot::Reach;
 use crate::frontend::Proxy;
 use crate::hotkeys::Order;
+use crate::text::printable;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -50,8 +51,8 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
     };
     let mut keys = keys::report(&site.admin, order, reach).await;
     let settings = &site.admin.config().hotkeys;
-    let peers = resizer.peers().into_iter().map(|it| {
-        json!({"address": it.peer.address, "epoch": it.peer.epoch, "coordinator": it.is_elected, "self": it.is_self})
+    let peers = site.admin.membership.peers().into_iter().map(|it| {
+        json!({"address": it.peer.address, "epoch": it.peer.epoch, "coordinator": it.is_elected, "self": it.is_self, "silent": proxy.hot_keys().peers.is_silent(&it.link_name, Instant::now())})
     });
 
     let mut history = site.history.lock();
@@ -59,11 +60,14 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
     keys.iter_mut().for_each(|key| key.history = history.rates(reach, key));
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "time_ms": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
         "uptime_s": proxy.uptime().as_secs(),
         "draining": proxy.draining.is_cancelled(),
         "epoch": proxy.placement().topology.epoch(),
         "peers": peers.collect::<Value>(),
         "traffic": columns(&history.series(|sample| Some(sample.traffic))),
+        "failed": history.series(|sample| sample.failed),
+        "failing": history.failing(),
         "throttled": history.series(|sample| sample.throttled),
         "cached": history.series(|sample| sample.cached),
         "clients": history.series(|sample| sample.clients),

@@ -10,8 +10,8 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::Site;
-use super::text::printable;
 use crate::ring::Hash;
+use crate::text::printable;
 use crate::topology::{Change, Phase, Topology};
 
 const SLICES: usize = 2048;
@@ -41,7 +41,7 @@ struct Stretch {
 
 pub async fn serve(State(site): State<Arc<Site>>) -> Result<Json<Picture>, StatusCode> {
     let mut last = site.drawing.0.lock().await;
-    let (topology, view) = (site.admin.proxy.placement().topology.clone(), site.admin.resizer.state().view());
+    let (topology, view) = (site.admin.proxy.placement().topology.clone(), site.admin.membership.state().view());
     let is_pending = |change: &&Change| !matches!(change.phase, Phase::Cleaning { .. } | Phase::Undoing { .. });
     let pending = view.record.change.as_ref().filter(is_pending);
     let (epoch, change) = (topology.epoch(), pending.map(|change| change.id));

@@ -1,25 +1,16 @@
 // Drives the dashboard in Chromium. Arguments: its URL, the proxy's URL, and the address of a spare node.
-// Set CHROMIUM if the browser is not on PATH.
 
 const assert = require("node:assert/strict");
-const fs = require("node:fs");
-const path = require("node:path");
-const Redis = require("ioredis");
-const { chromium } = require("playwright-core");
+const { PHONE, drive, screenshot, whileSending } = require("./support.cjs");
 
 const [dashboard, proxy, spare] = process.argv.slice(2);
-
-function findChromium() {
-  const inDirectory = (directory) => ["chromium", "chromium-browser"].map((name) => path.join(directory, name));
-  const found = process.env.CHROMIUM ?? process.env.PATH.split(path.delimiter).flatMap(inDirectory).find(fs.existsSync);
-  return found ?? assert.fail("chromium is missing; scripts/test installs it");
-}
+const authorization = `Basic ${btoa(`${new URL(dashboard).username}:${new URL(dashboard).password}`)}`;
 
 async function aHotKeyAppears(page, redis) {
   await page.getByText("No keys in use").waitFor();
   await redis.call("PROXY", "CLAMP", "product:*", "5");
-  await redis.pipeline(Array(200).fill(["get", "product:42"])).exec();
-  await page.locator("#keys tr.is-hot", { hasText: /product:42.*hot.*% throttled/s }).waitFor();
+  const row = page.locator("#keys tr.is-hot", { hasText: /product:42.*hot.*% throttled/s });
+  await whileSending(redis, Array(20).fill(["get", "product:42"]), () => row.waitFor());
   assert.equal(await page.locator("#no-keys").isVisible(), false);
 }
 
@@ -33,7 +24,7 @@ async function aHostileNameStaysText(page, redis) {
 }
 
 async function itFitsAPhoneInEitherTheme(page) {
-  await page.setViewportSize({ width: 360, height: 740 });
+  await page.setViewportSize(PHONE);
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
   const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
   const light = await background();
@@ -48,7 +39,21 @@ async function aResizeShowsItsProgress(page, redis) {
   await page.getByText("Resizing: add newcomer").waitFor();
   await page.locator("#ring [data-part=moving] [data-node=newcomer]").waitFor({ state: "attached" });
   await redis.call("PROXY", "ABORT");
-  await page.getByText("Last change: add newcomer, was undone").waitFor();
+  await page.locator("#attention").getByText("“add newcomer” was undone").waitFor();
+  await page.getByRole("button", { name: "Dismiss" }).click();
+}
+
+/** A real undoing of so few keys is over before the page asks, so its status is held half way. */
+async function theBarRunsBackWhileAChangeIsUndone(page) {
+  await page.route("**/api/overview*", async (route) => {
+    const json = await (await fetch(`${new URL(dashboard).origin}/api/overview`, { headers: { authorization } })).json();
+    Object.assign(json.resize, { state: "cleaning", keys_total: 100, keys_copied: 60, keys_cleaned: 35 });
+    await route.fulfill({ json });
+  });
+  await page.getByText("Undoing: add newcomer").waitFor();
+  assert.equal(await page.locator("#resize progress").getAttribute("value"), "0.25");
+  await screenshot(page, "undoing");
+  await page.unrouteAll({ behavior: "wait" });
 }
 
 async function anOutageIsAnnouncedUntilItEnds(page) {
@@ -59,27 +64,11 @@ async function anOutageIsAnnouncedUntilItEnds(page) {
   assert.equal(await page.locator("#notice").isVisible(), false);
 }
 
-async function main() {
-  const browser = await chromium.launch({ executablePath: findChromium(), args: ["--disable-gpu", "--disable-quic"] });
-  const redis = new Redis(proxy);
-  try {
-    const page = await browser.newPage({ colorScheme: "light" });
-    const faults = [];
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on("console", (message) => /Content Security Policy|Trusted/.test(message.text()) && faults.push(message.text()));
-    page.on("request", (request) => new URL(request.url()).host !== new URL(dashboard).host && faults.push(request.url()));
-    await page.goto(dashboard);
-
-    await aHotKeyAppears(page, redis);
-    await aHostileNameStaysText(page, redis);
-    await itFitsAPhoneInEitherTheme(page);
-    await aResizeShowsItsProgress(page, redis);
-    await anOutageIsAnnouncedUntilItEnds(page);
-    assert.deepEqual(faults, []);
-  } finally {
-    redis.disconnect();
-    await browser.close();
-  }
-}
-
-main();
+drive(dashboard, proxy, [
+  aHotKeyAppears,
+  aHostileNameStaysText,
+  itFitsAPhoneInEitherTheme,
+  aResizeShowsItsProgress,
+  theBarRunsBackWhileAChangeIsUndone,
+  anOutageIsAnnouncedUntilItEnds,
+]);

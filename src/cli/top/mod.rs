@@ -1,11 +1,13 @@
 //! `ringway top`: the hottest keys, the nodes and a resize's progress, live.
 
+mod attention;
 mod model;
+mod names;
 mod screen;
 
 use std::io::{self, IsTerminal};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
 use ratatui::DefaultTerminal;
@@ -27,7 +29,7 @@ Examples:
   ringway top
   ringway top --all --url redis://ops:secret@10.0.0.9:6380
 
-Keys: s changes the order, a switches between this proxy and all, p pauses, q quits.";
+Keys: s changes the order, a switches between this proxy and all, n shows whole names, p pauses, q quits.";
 
 #[derive(Args)]
 #[command(after_help = AFTER_HELP)]
@@ -51,13 +53,13 @@ pub async fn run(Arguments { ranking, target }: Arguments) -> Outcome {
     let mut signals = Signals::listen()?;
     let ((choice, chosen), (sender, readings)) = (watch::channel(ranking), mpsc::channel(1));
     let mut terminal = ratatui::try_init()?;
-    let outcome = tokio::select! {
-        outcome = interact(&mut terminal, model, readings, choice) => outcome,
+    let ended = tokio::select! {
+        ended = interact(&mut terminal, model, readings, choice) => ended,
         () = poll(&target, remote, chosen, sender) => Ok(()),
         () = signals.stop.requested() => Ok(()),
         _ = signals.hangup.recv() => Ok(()),
     };
-    outcome.and(ratatui::try_restore().map_err(Into::into))
+    ended.and(ratatui::try_restore().map_err(Into::into))
 }
 
 async fn interact(
@@ -81,6 +83,7 @@ async fn interact(
                     KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
                     KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Ok(()),
                     KeyCode::Char('p' | ' ') => model.is_paused = !model.is_paused,
+                    KeyCode::Char('n') => model.shows_whole_names = !model.shows_whole_names,
                     KeyCode::Char('a') => _ = choice.send_replace(model.rank(Ranking { by, all: !all })),
                     KeyCode::Char('s') => _ = choice.send_replace(model.rank(Ranking { by: after(by), all })),
                     _ => {}
@@ -126,6 +129,7 @@ async fn read(remote: &mut Remote, ranking: Ranking) -> Outcome<Reading> {
             keys: serde_json::from_value(ranking.fetch(remote, model::KEYS).await?)?,
             nodes: serde_json::from_value(remote.proxy(&["NODES"]).await?)?,
             at: Instant::now(),
+            time: SystemTime::now(),
             resize: serde_json::from_value(remote.proxy(&["STATUS"]).await?)?,
         })
     };

@@ -1,7 +1,7 @@
 //! What `ringway top` knows: the latest reading, and the trends that the earlier ones make.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use serde::Deserialize;
 
@@ -13,6 +13,7 @@ const TREND: usize = 60;
 
 pub struct Reading {
     pub at: Instant,
+    pub time: SystemTime,
     pub keys: Vec<HotKey>,
     pub nodes: Vec<Node>,
     pub resize: Resize,
@@ -27,6 +28,9 @@ pub struct Node {
     pub share: f64,
     pub status: String,
     pub error: Option<String>,
+    pub used_memory: Option<u64>,
+    pub max_memory: Option<u64>,
+    pub replicas: Option<u64>,
     requests: u64,
     errors: u64,
     total_latency_us: u64,
@@ -40,7 +44,11 @@ pub struct Resize {
     pub epoch: u64,
     pub change: Option<String>,
     pub outcome: Option<String>,
+    pub error: Option<String>,
+    pub store_error: Option<String>,
     pub keys_copied: u64,
+    pub keys_cleaned: u64,
+    pub conflicts: u64,
     pub keys_total: u64,
     pub eta_ms: Option<u64>,
 }
@@ -61,6 +69,9 @@ pub struct Model {
     pub address: String,
     pub ranking: Ranking,
     pub is_paused: bool,
+    pub shows_whole_names: bool,
+    /// When the figures were read.
+    pub time: SystemTime,
     /// Why the latest attempt gave no reading.
     pub failure: Option<String>,
     pub keys: Vec<(HotKey, Trend)>,
@@ -72,7 +83,18 @@ pub struct Model {
 impl Model {
     pub fn new(address: String, ranking: Ranking) -> Self {
         let (keys, nodes, resize) = Default::default();
-        Self { address, ranking, is_paused: false, failure: None, keys, nodes, resize, read_at: None }
+        Self {
+            address,
+            ranking,
+            is_paused: false,
+            shows_whole_names: false,
+            time: SystemTime::now(),
+            failure: None,
+            keys,
+            nodes,
+            resize,
+            read_at: None,
+        }
     }
 
     pub fn rank(&mut self, ranking: Ranking) -> Ranking {
@@ -85,9 +107,9 @@ impl Model {
 
     pub fn update(&mut self, reading: Result<Reading, String>) {
         self.failure = reading.as_ref().err().cloned();
-        let Ok(Reading { at, keys, nodes, resize }) = reading else { return };
+        let Ok(Reading { at, time, keys, nodes, resize }) = reading else { return };
         let seconds = self.read_at.replace(at).map_or(0.0, |before| (at - before).as_secs_f64());
-        self.resize = resize;
+        (self.resize, self.time) = (resize, time);
 
         let mut trends: HashMap<_, _> = self.keys.drain(..).map(|(key, trend)| ((key.db, key.name()), trend)).collect();
         self.keys.extend(keys.into_iter().map(|key| {

@@ -1,6 +1,7 @@
 use std::thread;
 
 use super::*;
+use crate::hotkeys::local_policy::Throttled;
 
 fn rule(glob: &str, per_second: u32, scope: Scope) -> ClampRule {
     ClampRule { glob: glob.to_owned(), per_second, scope }

@@ -133,6 +133,34 @@ fn long_keys_are_cut_and_counted_apart() {
 }
 
 #[test]
+fn long_keys_have_different_names_wherever_they_differ() {
+    let (hot, mut counter, now) = start(Settings::default());
+    let long = |middle: &str, end: &str| format!("{0}{middle}{0}{end}", "k".repeat(300));
+    for (times, key) in [(4, long("a", "1")), (3, long("a", "2")), (2, long("b", "1")), (1, "k".repeat(256) + "z")] {
+        read(&mut counter, key.as_bytes(), times);
+    }
+    counter.flush(now);
+    let rows = hot.report(9, Order::Rate, now);
+    let names: Vec<_> = rows.iter().map(Row::name).collect();
+    assert!(names[0].contains("k1 (602 bytes") && names[1].contains("k2 (602 bytes") && names[0] != names[2]);
+    assert!(names[3].contains("k…z (257 bytes") && !rows[0].is_same_key(&rows[2]), "{names:?}");
+}
+
+#[test]
+fn the_throttled_share_is_that_of_the_last_seconds() {
+    let clamp = vec![ClampRule { glob: "k*".into(), per_second: 1, scope: Scope::Reads }];
+    let (hot, mut counter, now) = start(Settings { clamp, ..Settings::default() });
+    read(&mut counter, b"key", 3);
+    counter.flush(now);
+    let ticket = counter.touch(0, b"key", Access::Read);
+    counter.clamped(ticket);
+    counter.flush(now);
+    let figures = |at| hot.report(1, Order::Rate, at).iter().map(|row| (row.clamped, row.throttled())).next();
+    assert_eq!([figures(now), figures(now + Duration::from_secs(4))], [Some((1, 0.25)), Some((1, 0.0))]);
+    assert_eq!(hot.limits(b"key"), Limits { all: None, reads: Some(1), writes: None });
+}
+
+#[test]
 fn a_key_is_announced_once_when_it_turns_hot_and_once_when_it_cools() {
     let (hot, mut counter, start) = start(Settings::default());
     let mut events = Vec::new();

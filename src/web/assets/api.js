@@ -12,15 +12,18 @@
  * @property {number | null} position On the ring, from 0 to 1.
  * @property {number} per_second
  * @property {number} bytes_per_second
- * @property {number} reads This count and the next three cover the report's window.
+ * @property {number} reads This count and the next two cover the report's window.
  * @property {number} writes
- * @property {number} clamped
  * @property {number} cached
- * @property {number | null} limit
+ * @property {number} throttled The part of its commands that is being refused, from 0 to 1.
+ * @property {Record<"all" | "reads" | "writes", number | null>} limits
  * @property {boolean} hot
  * @property {boolean} cacheable
  * @property {Series} history
  */
+
+/** @typedef {Record<"used_memory" | "max_memory", number>} Usage */
+/** @typedef {{address: string, online: boolean, lag_ms: number}} Replica */
 
 /**
  * @typedef {object} RedisNode
@@ -31,6 +34,8 @@
  * @property {boolean} up
  * @property {string | null} error
  * @property {string | null} server
+ * @property {Usage | null} usage
+ * @property {Replica[]} replicas
  * @property {Traffic} traffic
  */
 
@@ -41,9 +46,12 @@
  * @property {string | null} change
  * @property {"committed" | "undone" | null} outcome
  * @property {string | null} error
+ * @property {string | null} store_error
+ * @property {number} started_at In milliseconds since 1970.
  * @property {number} keys_total
  * @property {number} keys_copied
  * @property {number} keys_cleaned
+ * @property {number} conflicts The strays that a repair left, since their owners have those keys too.
  * @property {number} bytes_copied
  * @property {number} elapsed_ms
  * @property {number | null} eta_ms
@@ -54,11 +62,14 @@
 /**
  * @typedef {object} Overview
  * @property {string} version
+ * @property {number} time_ms By the proxy's clock, since 1970.
  * @property {number} uptime_s
  * @property {boolean} draining
  * @property {number} epoch
- * @property {{address: string, epoch: number, coordinator: boolean, self: boolean}[]} peers
+ * @property {{address: string, epoch: number, coordinator: boolean, self: boolean, silent: boolean}[]} peers
  * @property {Traffic} traffic
+ * @property {Series} failed The errors that are a node's fault.
+ * @property {Record<string, number>} failing Those of the last five seconds, by their codes.
  * @property {Series} throttled
  * @property {Series} cached
  * @property {Series} clients
@@ -86,7 +97,8 @@ export const fetchRing = () => get("api/ring");
 async function get(path) {
   // fetch refuses a URL with a login in it, which the page's own may have.
   const url = new URL(path, location.origin + location.pathname);
-  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  // With this header a refusal comes at once. Without it, the request would hang on the browser's login prompt.
+  const response = await fetch(url, { headers: { "X-Requested-With": "ringway" }, signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.status === 401 || response.status === 403) throw new Refusal(await response.text());
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   return response.json();

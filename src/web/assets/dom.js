@@ -1,9 +1,5 @@
 // Changing the page. Strings only ever become text, and elements are reused, so a selection outlives an update.
 
-const HUES = 8;
-/** @type {Map<string, number>} */
-const hues = new Map();
-
 /** @param {string} id */
 export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));
@@ -32,32 +28,43 @@ export function shape(tag, attributes) {
 }
 
 /**
- * Gives an element a node's colour, which the node keeps while others come and go.
- * @param {HTMLElement | SVGElement} element @param {string | null} node
- */
-export function tint(element, node) {
-  if (node !== null && !hues.has(node)) hues.set(node, hues.size % HUES);
-  element.style.setProperty("--node", node === null ? "var(--muted)" : `var(--hue-${hues.get(node)})`);
-}
-
-/**
  * Makes `list` hold a copy of a template for each item, in order.
+ *
+ * Moving an element takes its selection and its focus away, so the others move round one that is in use. It also stays
+ * when its item has gone, with the class `gone`, until it is let go.
  * @template T
  * @param {HTMLElement} list @param {string} template @param {T[]} items
  * @param {(item: T) => string} identify @param {(element: HTMLElement, item: T) => void} update
  */
 export function repeat(list, template, items, identify, update) {
   const model = /** @type {HTMLTemplateElement} */ (byId(template)).content.children[0];
-  const spare = [...list.children];
-  const elements = items.map((item) => {
-    const index = spare.findIndex((element) => element.getAttribute("data-id") === identify(item));
-    const element = /** @type {HTMLElement} */ (index < 0 ? model.cloneNode(true) : spare.splice(index, 1)[0]);
+  const present = [...list.children];
+  const spare = new Map(present.map((element) => [element.getAttribute("data-id"), element]));
+  /** @type {Element[]} */
+  const wanted = items.map((item) => {
+    const element = /** @type {HTMLElement} */ (spare.get(identify(item)) ?? model.cloneNode(true));
+    spare.delete(identify(item));
     element.dataset.id = identify(item);
     update(element, item);
     return element;
   });
-  spare.forEach((element) => element.remove());
-  elements.forEach((element, index) => {
-    if (list.children[index] !== element) list.insertBefore(element, list.children[index] ?? null);
-  });
+  const held = present.filter(isInUse);
+  for (const element of present) {
+    element.classList.toggle("gone", !wanted.includes(element));
+    if (!wanted.includes(element) && !held.includes(element)) element.remove();
+  }
+  // A selection over several rows must keep the same rows between its ends.
+  const order = [...new Set(held.length > 1 ? [...list.children, ...wanted] : [...wanted, ...held])];
+  order.reduceRight((/** @type {Element | null} */ next, element) => {
+    const isInPlace = element.parentNode === list && element.nextElementSibling === next;
+    if (!isInPlace && !held.includes(element)) list.insertBefore(element, next);
+    return element;
+  }, null);
+}
+
+/** @param {Element} element */
+function isInUse(element) {
+  const selection = getSelection();
+  const isSelected = selection?.type === "Range" && selection.getRangeAt(0).intersectsNode(element);
+  return isSelected || element.contains(document.activeElement);
 }

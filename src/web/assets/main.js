@@ -1,10 +1,13 @@
 // Asks the proxy for its figures every second, and says so when it gets none.
 
 import { Refusal, fetchOverview, fetchRing } from "./api.js";
-import { byId, write } from "./dom.js";
-import { duration, several } from "./format.js";
+import { showAttention } from "./attention.js";
+import { copyName } from "./copy.js";
+import { byId, part, write } from "./dom.js";
+import { duration } from "./format.js";
 import { showKeys } from "./keys.js";
 import { showNodes } from "./nodes.js";
+import { recall, remember } from "./preferences.js";
 import { showResize } from "./resize.js";
 import { showArcs, showRing } from "./ring.js";
 import { showTiles } from "./tiles.js";
@@ -27,7 +30,7 @@ async function refresh() {
   if (isPaused || document.hidden) return;
   const news = await fetchNews().catch((/** @type {Error} */ error) => error);
   if (mine !== turn) return;
-  // After a refusal, asking again would raise the browser's login prompt every second.
+  // After a refusal, asking again would be a failed login every second.
   if (!(news instanceof Refusal)) timer = setTimeout(refresh, PERIOD_MS);
   if (news instanceof Error) return showFailure(news);
 
@@ -49,23 +52,23 @@ async function fetchNews() {
 /** @param {Error} error */
 function showFailure(error) {
   drawn = "";
-  const age = lastSeen ? ` These figures are from ${lastSeen.toLocaleTimeString()}.` : "";
   if (error instanceof Refusal) {
     showHealth("Logged out", "bad");
-    showNotice(`${error.message.trim()} Reload the page to try again.${age}`);
+    showNotice(`${error.message.trim()}${age()}`, "refused");
   } else {
     showHealth("No answer", "bad");
-    showNotice(`The proxy is not answering.${age} The page will carry on when it is back.`);
+    showNotice(`The proxy is not answering.${age()} The page will carry on when it is back.`, "lost");
   }
 }
 
-/** @param {import("./api.js").Overview} overview */
-function showSummary({ nodes, peers, draining, version, uptime_s }) {
-  const down = nodes.filter((node) => !node.up).length;
-  if (draining) showHealth("Draining", "warn");
-  else if (down > 0) showHealth(`${down} of ${several(nodes.length, "node")} down`, "bad");
-  else showHealth(`${several(nodes.length, "node")} up`, "good");
+function age() {
+  return lastSeen ? ` These figures are from ${lastSeen.toLocaleTimeString()}.` : "";
+}
 
+/** @param {import("./api.js").Overview} overview */
+function showSummary(overview) {
+  const { peers, version, uptime_s } = overview;
+  showHealth(...showAttention(overview));
   const address = peers.find((peer) => peer.self)?.address;
   write(byId("about"), [address, `v${version}`, `up ${duration(uptime_s)}`].filter(Boolean).join(" · "));
   const names = peers.map((peer) => peer.address + (peer.coordinator ? " (coordinator)" : ""));
@@ -80,27 +83,48 @@ function showHealth(text, tone) {
   document.title = tone === "good" ? "ringway" : `${text} · ringway`;
 }
 
-/** @param {string} text */
-function showNotice(text) {
-  write(byId("notice"), text);
-  byId("notice").hidden = text === "";
-  document.body.classList.toggle("stale", text !== "");
+/** @param {string} text @param {"paused" | "refused" | "lost"} [cause] Why the figures are not live. */
+function showNotice(text, cause) {
+  const notice = byId("notice");
+  write(part(notice, "text"), text);
+  notice.hidden = text === "";
+  notice.dataset.tone = cause === "paused" ? "warn" : "bad";
+  part(notice, "login").hidden = cause !== "refused";
+  document.body.classList.toggle("stale", cause === "refused" || cause === "lost");
 }
 
 /** @param {boolean} paused */
 function setPaused(paused) {
   isPaused = paused;
   byId("pause").setAttribute("aria-pressed", String(paused));
-  if (paused) showHealth("Paused", "warn");
+  if (paused) {
+    showHealth("Paused", "warn");
+    showNotice(`Paused.${age()}`, "paused");
+  }
   refresh();
 }
 
-byId("pause").addEventListener("click", () => setPaused(!isPaused));
-view.addEventListener("change", () => setPaused(false));
-document.addEventListener("visibilitychange", refresh);
+/** @param {string} theme */
+function setTheme(theme) {
+  document.documentElement.dataset.theme = theme;
+  remember("theme", theme);
+}
+
+for (const input of view.querySelectorAll("input")) {
+  const name = /** @type {"by" | "proxies"} */ (input.name);
+  if (recall(name) === input.value) input.checked = true;
+  input.addEventListener("change", () => {
+    remember(name, input.value);
+    setPaused(false);
+  });
+}
+setTheme(recall("theme") ?? "");
 byId("theme").addEventListener("click", () => {
-  const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  dataset.theme = isDark ? "light" : "dark";
+  const { theme } = document.documentElement.dataset;
+  setTheme((theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches) ? "light" : "dark");
 });
+byId("pause").addEventListener("click", () => setPaused(!isPaused));
+part(byId("notice"), "login").addEventListener("click", () => location.reload());
+document.addEventListener("click", copyName);
+document.addEventListener("visibilitychange", refresh);
 refresh();

@@ -1,6 +1,7 @@
 // The ring: who owns each arc, which arcs are moving, and where the hottest keys fall. Zero is at the top.
 
-import { byId, fill, part, shape, tint, write } from "./dom.js";
+import { tint } from "./colours.js";
+import { byId, fill, part, shape, write } from "./dom.js";
 import { count } from "./format.js";
 
 const [RADIUS, MOVING_RADIUS, SPIKE_BASE, SPIKE_LENGTH] = [96, 76, 112, 30];

@@ -5,8 +5,9 @@ import { byId, fill, part, repeat } from "./dom.js";
 import { count, latency, percent } from "./format.js";
 
 /** @param {import("./api.js").Overview} overview */
-export function showTiles({ traffic, throttled, cached, clients }) {
+export function showTiles({ traffic, failed, throttled, cached, clients }) {
   const requests = traffic.requests.at(-1) ?? 0;
+  const others = (traffic.errors.at(-1) ?? 0) - (failed.at(-1) ?? 0);
   /** @type {(title: string, series: import("./api.js").Series, tone: string) => Tile} */
   const portion = (title, series, tone) => {
     const note = series.at(-1) ? `${percent(series.at(-1), requests)} of all` : "";
@@ -16,7 +17,7 @@ export function showTiles({ traffic, throttled, cached, clients }) {
   const tiles = [
     { title: "Commands/s", series: traffic.requests, note: `peak ${count(peak(traffic.requests))}` },
     { title: "Latency, p99", series: traffic.p99_us, note: `p50 ${latency(traffic.p50_us.at(-1))}`, format: latency },
-    portion("Errors/s", traffic.errors, "bad"),
+    { ...portion("Failed/s", failed, "bad"), ...(others > 0 && { note: `+ ${count(others)} app errors` }) },
     portion("Throttled/s", throttled, "warn"),
     portion("From cache/s", cached, "good"),
     { title: "Clients", series: clients, note: "", top: 2 * peak(clients) },

@@ -2,7 +2,6 @@
 
 mod sheet;
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,7 +20,7 @@ use crate::admin::hot::Reach;
 use crate::frontend::{Event, Proxy, Stats};
 use crate::hotkeys::{HotKeys, Order};
 use crate::limits::Limits;
-use crate::migrate::Resizer;
+use crate::migrate::Status;
 use sheet::Sheet;
 
 const NAMED_KEYS: usize = 10;
@@ -32,8 +31,8 @@ pub async fn serve(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
 ) -> Response {
-    let Admin { proxy, resizer, .. } = &*site.admin;
-    let named = match login::check(&site.admin.config(), peer.ip(), &headers) {
+    let Admin { proxy, resizer, membership, .. } = &*site.admin;
+    let named = match login::admit(&site.admin, peer.ip(), &headers).await {
         Ok(()) => keys::report(&site.admin, Order::Rate, Reach::ThisProxy).await,
         Err(refusal @ Refusal::BadLogin) => return refusal.into_response(),
         Err(_) => Vec::new(),
@@ -44,7 +43,7 @@ pub async fn serve(
     nodes(&mut sheet, proxy, &stats);
     connections(&mut sheet, &site.admin.config().limits, &stats);
     hot_keys(&mut sheet, proxy.hot_keys(), &named);
-    resize(&mut sheet, resizer);
+    resize(&mut sheet, &resizer.status(), membership.state().view().peers.len());
     match sheet.into_text() {
         Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
@@ -130,15 +129,10 @@ fn connections(sheet: &mut Sheet, limits: &Limits, stats: &Stats) {
 }
 
 fn hot_keys(sheet: &mut Sheet, hot: &HotKeys, named: &[Key]) {
-    // Two keys may print alike, and a repeated series would spoil the scrape.
-    let mut rates = BTreeMap::<_, u64>::new();
-    for key in named.iter().filter(|key| key.hot).take(NAMED_KEYS) {
-        *rates.entry((key.name.as_str(), key.db, key.node.as_deref().unwrap_or_default())).or_default() +=
-            key.per_second;
-    }
     let family = sheet.gauge("ringway_hot_key_rate", "Commands a second, for up to ten keys over hotkeys.threshold.");
-    for ((key, db, node), rate) in rates {
-        family.with(&[("key", key), ("db", &db.to_string()), ("node", node)], rate);
+    for key in named.iter().filter(|key| key.hot).take(NAMED_KEYS) {
+        let node = key.node.as_deref().unwrap_or_default();
+        family.with(&[("key", &key.name), ("db", &key.db.to_string()), ("node", node)], key.per_second);
     }
 
     let stats = hot.stats(Instant::now());
@@ -166,16 +160,19 @@ fn hot_keys(sheet: &mut Sheet, hot: &HotKeys, named: &[Key]) {
     }
 }
 
-fn resize(sheet: &mut Sheet, resizer: &Resizer) {
-    let status = resizer.status();
+fn resize(sheet: &mut Sheet, status: &Status, proxies: usize) {
     let progress = &status.progress;
-    sheet.gauge("ringway_proxies", "Proxies that share this one's state.").set(resizer.state().view().peers.len());
+    sheet.gauge("ringway_proxies", "Proxies that share this one's state.").set(proxies);
     sheet
         .gauge("ringway_resize_state", "1 for the state that PROXY STATUS reports.")
         .by("state", ["idle", "copying", "cutover", "cleaning"].map(|state| (state, state == status.state)));
     sheet
         .gauge("ringway_resize_undone", "Whether the latest change was given up.")
         .set(status.outcome == Some("undone"));
+    sheet
+        .gauge("ringway_resize_incomplete", "Whether the latest change was committed with an error.")
+        .set(status.outcome == Some("committed") && status.error.is_some());
+    sheet.gauge("ringway_store_up", "Whether the state's store can be reached.").set(status.store_error.is_none());
     for (name, help, level) in [
         ("ringway_epoch", "The version of the topology.", status.epoch),
         ("ringway_resize_expected_keys", "Keys that the latest change expects to move.", progress.keys_total),

@@ -8,7 +8,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use crate::frontend::Tally;
-use crate::web::text::printable;
+use crate::text::printable;
 
 /// The counters live in the workers, so each scrape fills a new sheet from their sums.
 #[derive(Debug, Default)]

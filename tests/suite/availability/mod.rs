@@ -2,10 +2,10 @@
 
 mod copying;
 mod deployment;
-mod etcd;
+pub mod etcd;
 mod failover;
 mod faults;
-mod group;
+pub mod group;
 mod late_writes;
 mod restart;
 mod returning;

@@ -86,7 +86,7 @@ fn promtool_accepts_a_scrape_and_clients_cannot_grow_it() {
     promtool(["check", "metrics"], &scrape);
     assert!(!scrape.to_uppercase().contains("MADEUP") && !scrape.contains('\x1b'), "{scrape}");
     let keys: Vec<_> = scrape.lines().filter(|line| line.starts_with("ringway_hot_key_rate")).collect();
-    assert_eq!(keys.len(), 9, "{keys:#?}");
+    assert_eq!(keys.len(), 10, "{keys:#?}");
     assert_eq!(keys.iter().filter(|line| line.contains(&format!("key={HOSTILE_SHOWN:?}"))).count(), 1, "{keys:#?}");
 }
 

@@ -1,5 +1,6 @@
 //! The command line, the dashboard and the metrics.
 
+mod browser;
 mod cli;
 mod config;
 mod import;

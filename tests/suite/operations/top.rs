@@ -93,6 +93,11 @@ fn top_follows_the_proxy_through_a_restart_and_gives_the_terminal_back() {
 
     fleet.client().call([b"GET", HOSTILE]);
     terminal.wait_for(HOSTILE_SHOWN);
+    let mut client = fleet.client();
+    client.ok("PROXY CLAMP xff 0 READS");
+    client.pipeline([[&b"GET"[..], b"\xff"], [b"GET", br"\xff"], [b"GET", b"xff"]]);
+    assert!(terminal.wait_for(r" \\xff ").contains(r" \xff "));
+    terminal.wait_for("clamp 0 reads/s");
     terminal.press("s");
     terminal.wait_for("by bytes");
 

@@ -1,13 +1,12 @@
-//! The probes, the login, the dashboard's JSON, and the page in a browser.
+//! The probes, the login, and the dashboard's JSON.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::support::process::run;
-use crate::support::programs::node;
 use crate::support::wait::eventually_some;
 use crate::support::{Fleet, PATIENCE, Proxy, Redis, Signal, eventually};
 
@@ -107,6 +106,18 @@ fn with_users_only_an_admin_sees_the_dashboard() {
 }
 
 #[test]
+fn repeated_wrong_logins_are_answered_ever_later() {
+    let fleet = Fleet::with(1, &format!("{WATCHED}\n{USERS}"));
+    let started = Instant::now();
+    for path in ["/", "/metrics"].repeat(8) {
+        assert_eq!(get_as(&fleet.proxy, path, "ops:wrong").status, 401);
+    }
+    // Ten are free, and then the delay doubles from 10 ms.
+    assert!(started.elapsed() >= Duration::from_millis(630));
+    assert_eq!(get_as(&fleet.proxy, "/", "ops:ops-secret").status, 200);
+}
+
+#[test]
 fn without_users_it_is_read_only_and_closed_to_other_sites() {
     let fleet = Fleet::with(1, WATCHED);
     let page = get(&fleet.proxy, "/");
@@ -129,15 +140,4 @@ fn the_overview_remembers_traffic_from_before_it_was_asked_and_hides_passwords()
     assert!(has_traffic(&overview["nodes"][0]["traffic"]["p99_us"]), "{overview}");
     assert!(overview["keys"][0]["name"] == "busy" && has_traffic(&overview["keys"][0]["history"]), "{overview}");
     assert!(!overview.to_string().contains("node-secret"));
-}
-
-#[test]
-fn a_browser_sees_keys_appear_as_text_a_resize_run_and_the_proxy_go() {
-    let yaml = format!("{WATCHED}\n{USERS}\nresize: {{copy_rate: 1}}");
-    let mut fleet = Fleet::over(vec![Redis::start(), Redis::start()], |setup| setup.yaml(&yaml));
-    let spare = fleet.spare();
-    let mut browser = node("../browser/dashboard.cjs");
-    browser.arg(format!("http://ops:ops-secret@{}/", fleet.proxy.http_address()));
-    browser.args([format!("redis://ops:ops-secret@{}", fleet.proxy.address()), fleet.nodes[spare].address()]);
-    run(browser).success();
 }

@@ -17,13 +17,30 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
-/// A key's name. Of a long key the report keeps only the start, and the length that it was `cut_from`.
-pub fn key_name(key: &[u8], cut_from: Option<usize>) -> String {
-    match cut_from {
-        Some(length) => format!("{}… ({length} bytes)", printable(key)),
-        None if key.is_empty() => "\"\"".to_owned(),
-        None => printable(key),
+/// As [`printable`], but no two keys come out alike: a backslash is doubled, and spaces that the eye would miss and the
+/// ellipsis that marks a cut are spelled out.
+pub fn key_name(key: &[u8]) -> String {
+    match key {
+        b"" => return r#""""#.to_owned(),
+        br#""""# => return r#"\"\""#.to_owned(),
+        _ => {}
     }
+    let mut spelled = Vec::with_capacity(key.len());
+    for chunk in key.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            let is_odd = character == '…' || character.is_whitespace() && !character.is_ascii();
+            match character {
+                '\\' => spelled.extend(br"\\"),
+                _ if is_odd => spelled.extend(character.escape_unicode().to_string().bytes()),
+                _ => spelled.extend(character.encode_utf8(&mut [0; 4]).bytes()),
+            }
+        }
+        spelled.extend(chunk.invalid());
+    }
+    let name = printable(&spelled);
+    let middle = name.trim_matches(' ');
+    let before = name.len() - name.trim_start_matches(' ').len();
+    [r"\x20".repeat(before), middle.to_owned(), r"\x20".repeat(name.len() - middle.len() - before)].concat()
 }
 
 /// Whether a character is a control, is invisible, or reorders or breaks the text around it.
@@ -32,12 +49,17 @@ pub fn is_deceptive(character: char) -> bool {
         || matches!(
             character,
             '\u{ad}'
+                | '\u{34f}'
                 | '\u{61c}'
+                | '\u{115f}'..='\u{1160}'
                 | '\u{180e}'
                 | '\u{200b}'..='\u{200f}'
                 | '\u{2028}'..='\u{202e}'
                 | '\u{2060}'..='\u{206f}'
+                | '\u{3164}'
+                | '\u{fe00}'..='\u{fe0f}'
                 | '\u{feff}'
+                | '\u{ffa0}'
                 | '\u{fff9}'..='\u{fffb}'
                 | '\u{e0000}'..='\u{e007f}'
         )
@@ -51,6 +73,21 @@ mod tests {
     fn ordinary_text_in_any_script_is_left_alone() {
         let name = "cart:{42} <b>\"é\"</b> 商品 مرحبا 🔥";
         assert_eq!(printable(name.as_bytes()), name);
+    }
+
+    #[test]
+    fn keys_that_differ_look_different() {
+        for (key, name) in [
+            (&b"\xff"[..], r"\xff"),
+            (br"\xff", r"\\xff"),
+            (b" s p  ", r"\x20s p\x20\x20"),
+            (b" ", r"\x20"),
+            ("s\u{a0}p…".as_bytes(), r"s\u{a0}p\u{2026}"),
+            (b"", "\"\""),
+            (b"\"\"", r#"\"\""#),
+        ] {
+            assert_eq!(key_name(key), name);
+        }
     }
 
     #[test]
