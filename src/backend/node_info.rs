@@ -1,6 +1,6 @@
 //! What a node's `INFO` says of the server and of its data.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,8 @@ pub struct NodeInfo {
     pub bitfields: u64,
     /// The number of keys in each database that has any.
     pub databases: BTreeMap<u32, u64>,
+    /// The databases that have keys, and none with a TTL.
+    pub without_ttls: BTreeSet<u32>,
 }
 
 /// Which keys a node gives up when it is full.
@@ -103,6 +105,11 @@ impl NodeInfo {
             stream_bookkeeping: calls(info, Self::is_stream_bookkeeping),
             bitfields: calls(info, |command| command == "bitfield"),
             databases: info.databases().collect(),
+            without_ttls: info
+                .fields()
+                .filter(|(_, value)| Info::entry(value, "expires") == Some(0))
+                .filter_map(|(name, _)| name.strip_prefix("db")?.parse().ok())
+                .collect(),
         }
     }
 

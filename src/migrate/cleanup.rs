@@ -156,6 +156,12 @@ pub async fn await_replicas(connection: &mut Connection, replicas: u64) -> Resul
     connection.allow(REPLICA_WAIT);
     let level = connection.ask("WAIT", &[replicas_wanted.as_bytes(), millis.as_bytes()]).await?;
     connection.allow(Duration::ZERO);
+    if level.frame().error().is_some() {
+        tracing::warn!(
+            node = connection.name(),
+            "its replicas may lack the copies: to wait for them, grant its user +wait"
+        );
+    }
     Ok(level.frame().int().is_none_or(|level| level.unsigned_abs() >= replicas))
 }
 

@@ -55,9 +55,9 @@ impl Plan {
         Ok(Self::new(change.from.build()?, change.to.build()?, options, change.job.clone(), untidy))
     }
 
-    /// The name of the target that a key of this node is copied to.
-    pub fn destination(&self, node: &str, db: u32, key: &[u8]) -> Option<&str> {
-        match self.fate(node, db, key) {
+    /// The name of the target that a key with this fate is copied to.
+    pub fn destination<'a>(&self, fate: Fate<'a>, key: &[u8]) -> Option<&'a str> {
+        match fate {
             Fate::Leaves(target) => Some(target),
             Fate::Stays if self.is_backup() && !own_keys::contains(key) => Some(Self::BACKUP),
             _ => None,

@@ -62,7 +62,7 @@ impl<'a> Transfer<'a> {
     ) -> Result<Self, Error> {
         let promotes = matches!(plan.job, Job::Promote { .. });
         let (sources, mut targets) = tokio::try_join!(
-            Party::meet_all(connections, &plan.sources, false, |_| !plan.copy && !promotes),
+            Party::meet_all(connections, &plan.sources, plan.is_repoint() && !promotes, |_| !plan.copy && !promotes),
             Party::meet_all(connections, &plan.targets, promotes, |target| plan.can_spare(target)),
         )?;
         for (source, target) in sources.iter().flat_map(|source| targets.iter().map(move |target| (source, target))) {

@@ -160,8 +160,9 @@ impl Coordinator<'_> {
 
     async fn begin_transfer(&self, purge: bool) -> Result<Transfer<'_>, Error> {
         let plan = &self.plan;
-        let parties =
-            plan.targets.iter().chain(plan.sources.iter().filter(|it| plan.copy && !plan.targets.contains(it)));
+        // Two at once on one node would close each other.
+        let is_target = |source: &Node| plan.targets.iter().any(|target| target.name == source.name);
+        let parties = plan.targets.iter().chain(plan.sources.iter().filter(|it| plan.copy && !is_target(it)));
         let cleared = join_all(parties.map(|node| async move { (node, self.sole_connection(node).await) })).await;
         cleared.into_iter().filter(|(node, _)| !plan.can_spare(node)).try_for_each(|(_, opened)| opened.map(drop))?;
         let backup = self.backup.as_ref().map(|channel| channel.recorder(self.settings().patience));

@@ -141,8 +141,9 @@ impl Coordinator<'_> {
                 let mut connection = self.connections.open(&node).await?;
                 let mut marker = Marker::updated(&mut connection, plan.to.layout()).await?;
                 let share = Share::of(&node.name, plan.from.layout());
+                let is_source = !plan.is_repoint() && plan.sources.iter().any(|source| source.name == node.name);
                 marker.uncleaned.retain(|it| *it != share);
-                marker.uncleaned.extend((plan.sources.contains(&node) && !cleaned).then_some(share));
+                marker.uncleaned.extend((is_source && !cleaned).then_some(share));
                 marker.write(&mut connection).await
             }
         };

@@ -33,6 +33,8 @@ const MAX_SYNCING: usize = 64;
 const MAX_FOLLOWED: usize = 2000;
 /// How often a key's writes are followed in vain before its writers have to wait.
 const MAX_FAILURES: u32 = 3;
+/// How often a key is copied with neither help, so that one that is seldom written needs none.
+const MAX_PLAIN_COPIES: u32 = 2;
 /// A stream that takes more commands to finish is finished before the hold, while its writers wait.
 const MAX_WORK_IN_HOLD: u64 = 5000;
 /// A few writes that were under way may still arrive after a key's writers were told to wait.
@@ -80,6 +82,7 @@ struct BigKey {
     is_suspect: bool,
     /// The copies in a row that a write has spoiled.
     failures: u32,
+    plain_copies: u32,
     /// Since when its writers wait, and how many copies have been spoiled all the same.
     paused: Option<(Instant, u32)>,
     is_counted: bool,
@@ -96,9 +99,9 @@ enum State {
 }
 
 impl BigKeys {
-    /// Takes a key that the scan has found, or with `busy` one that has changed and is of that kind.
-    pub fn add(&mut self, key: Key, target: usize, busy: Option<Kind>) {
-        let (state, failures, is_counted) = (State::Queued, u32::from(busy.is_some()), busy.is_some());
+    /// With `busy`, the key is known to change, and is of that kind. `is_counted` says that it was copied before.
+    pub fn add(&mut self, key: Key, target: usize, busy: Option<Kind>, is_counted: bool) {
+        let (state, failures) = (State::Queued, u32::from(busy.is_some()));
         self.0.entry(key).or_insert(BigKey {
             target,
             state,
@@ -107,6 +110,7 @@ impl BigKeys {
             digest: None,
             is_suspect: false,
             failures,
+            plain_copies: 0,
             paused: None,
             is_counted,
         });
@@ -300,12 +304,14 @@ impl BigKey {
                 self.touched = Some(Touched::default());
                 State::Copying(Box::new(copy))
             }
-            _ if self.failures > 0 && self.paused.is_none() => State::Stuck,
-            _ if copy.kind == Kind::Stream => {
-                self.digest = Some(stream_digest::read(route.source, route.key).await?);
+            _ if self.plain_copies >= MAX_PLAIN_COPIES && self.paused.is_none() => State::Stuck,
+            _ => {
+                self.plain_copies += 1;
+                if copy.kind == Kind::Stream {
+                    self.digest = Some(stream_digest::read(route.source, route.key).await?);
+                }
                 State::Copying(Box::new(copy))
             }
-            _ => State::Copying(Box::new(copy)),
         };
         Ok(())
     }

@@ -94,7 +94,8 @@ impl<'a> Changes<'a> {
 
         let (plan, node, databases) = (self.plan, &self.node.name, self.tracker.databases().clone());
         let Self { names, streams, big, .. } = self;
-        let moves = |name: &[u8]| databases.iter().any(|&db| plan.destination(node, db, name).is_some());
+        let moves =
+            |name: &[u8]| databases.iter().any(|&db| plan.destination(plan.fate(node, db, name), name).is_some());
         self.tracker.report(|name| {
             if !names.set.contains(name) && moves(name) {
                 names.insert(name);
@@ -130,6 +131,10 @@ impl<'a> Changes<'a> {
         self.names.insert(name);
     }
 
+    pub fn has(&self, name: &[u8]) -> bool {
+        self.names.set.contains(name)
+    }
+
     pub fn take(&mut self) -> HashSet<Vec<u8>> {
         std::mem::take(&mut self.names).set
     }
@@ -148,6 +153,11 @@ impl<'a> Changes<'a> {
 
     pub fn databases(&self) -> &BTreeSet<u32> {
         self.tracker.databases()
+    }
+
+    /// False if no key of the database had a TTL at the last poll. One that has got one since will be reported.
+    pub fn may_have_ttls(&self, db: u32) -> bool {
+        !self.tracker.info().without_ttls.contains(&db)
     }
 
     fn wants_monitor(&self, is_copied: bool) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! One key's copies are made one after another and sent down one link, so the latest always lands last.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -23,7 +24,7 @@ use crate::migrate::error::Error;
 use crate::migrate::key::Key;
 use crate::migrate::leftovers::Leftovers;
 use crate::migrate::plan::{Fate, Plan};
-use crate::migrate::scan::{self, PAGE, Scan};
+use crate::migrate::scan::{self, PAGE, Page, Scan};
 use crate::topology::Node;
 
 /// A batch keeps a node from its clients for a few milliseconds at most.
@@ -57,6 +58,8 @@ pub struct Copier<'a> {
     scan: Scan,
     scan_pass: Pass,
     max_busy_bytes: u64,
+    /// Keys of one database that have been measured, and wait for their batch.
+    measured: VecDeque<Moving>,
     /// Small keys that need more care than a batch of dumps gives.
     singles: Vec<Moving>,
     work: Work,
@@ -89,6 +92,7 @@ impl<'a> Copier<'a> {
             scan: Scan::over(changes.databases().iter().copied()),
             scan_pass: Pass::First,
             max_busy_bytes: MAX_BUSY_BYTES,
+            measured: VecDeque::new(),
             singles: Vec::new(),
             work: Work::default(),
             changes,
@@ -97,7 +101,11 @@ impl<'a> Copier<'a> {
 
     /// Whether [`Self::advance`] has anything to do.
     pub fn has_work(&self) -> bool {
-        !self.scan.is_done() || self.changes.big.has_work()
+        self.is_scanning() || self.changes.big.has_work()
+    }
+
+    fn is_scanning(&self) -> bool {
+        !self.scan.is_done() || !self.measured.is_empty()
     }
 
     /// The links that only carry copies. Between calls none has a reply outstanding.
@@ -113,7 +121,7 @@ impl<'a> Copier<'a> {
     pub async fn poll(&mut self) -> Result<(), Error> {
         self.changes.poll(!self.has_work()).await?;
         if std::mem::take(&mut self.changes.needs_rescan) {
-            self.scan_pass = if self.scan.is_done() { Pass::Last } else { self.scan_pass };
+            self.scan_pass = if self.is_scanning() { self.scan_pass } else { Pass::Last };
             self.scan = Scan::over(self.changes.databases().iter().copied());
         }
         Ok(())
@@ -127,7 +135,7 @@ impl<'a> Copier<'a> {
     /// Goes on with the scan, and after it with the big keys, for about `slice` or until about `quota` keys are copied.
     pub async fn advance(&mut self, slice: Duration, quota: usize, patience: Duration) -> Result<Work, Error> {
         let until = Instant::now() + slice;
-        if self.scan.is_done() {
+        if !self.is_scanning() {
             let slice = Slice { until, sight: self.changes.sight, small: self.max_busy_bytes, patience };
             let ends = Ends { source: &self.source, targets: &self.targets };
             let (mut work, small) = self.changes.big.advance(ends, slice).await?;
@@ -135,25 +143,15 @@ impl<'a> Copier<'a> {
             work += self.changes.big.follow(ends, false).await?;
             return Ok(work);
         }
-        while let Some(page) = self.scan.next(self.source.connection(), quota.min(PAGE)).await? {
-            let is_stray = |key: &&Vec<u8>| {
-                self.plan.fate(self.source.name(), page.db, key) == Fate::Stray
-                    && !self.leftovers.contains(page.db, key)
-            };
-            let (mut moving, mut stray) = (Vec::new(), None);
-            for name in &page.keys {
-                match self.moving(page.db, name)? {
-                    Some(key) => moving.push(key),
-                    None if self.plan.minds_strays() => stray = stray.or(Some(name).filter(is_stray)),
-                    None => {}
-                }
+        while self.is_scanning() && Instant::now() < until && self.work.keys() < quota as u64 {
+            if self.measured.is_empty() {
+                let keys = self.next_page(quota.min(PAGE)).await?;
+                self.measured = self.measure(keys).await?.into();
             }
-            if let Some(name) = stray {
-                return Err(self.plan.stray(self.source.connection().node(), Key::new(page.db, name)));
-            }
-            self.copy(moving, self.scan_pass).await?;
-            if Instant::now() >= until || self.work.keys() >= quota as u64 {
-                break;
+            if !self.measured.is_empty() {
+                let count = batch_length(self.measured.iter().map(|moving| moving.size));
+                let batch = self.measured.drain(..count).collect();
+                self.copy(batch, self.scan_pass).await?;
             }
         }
         self.conclude(self.scan_pass).await
@@ -169,8 +167,17 @@ impl<'a> Copier<'a> {
         }
         let changed = self.changes.take();
         for db in self.changes.databases().clone() {
-            let moving: Result<_, _> = changed.iter().filter_map(|name| self.moving(db, name).transpose()).collect();
-            self.copy(moving?, pass).await?;
+            let mut moving = Vec::new();
+            for name in &changed {
+                moving.extend(self.moving(self.plan.fate(self.source.name(), db, name), Key::new(db, name))?);
+            }
+            while !moving.is_empty() {
+                let mut keys = self.measure(moving.split_off(moving.len().saturating_sub(PAGE))).await?;
+                while !keys.is_empty() {
+                    let rest = keys.split_off(batch_length(keys.iter().map(|moving| moving.size)));
+                    self.copy(std::mem::replace(&mut keys, rest), pass).await?;
+                }
+            }
         }
         let mut work = self.conclude(pass).await?;
         work += self.changes.big.follow(Ends { source: &self.source, targets: &self.targets }, false).await?;
@@ -189,67 +196,91 @@ impl<'a> Copier<'a> {
     /// In the hold, after the last changes: why the copies are not complete.
     pub fn obstacle(&self) -> Option<Obstacle> {
         let key = self.changes.big.unsettled().cloned().or_else(|| Some(Key::new(0, self.changes.any_name()?)));
-        key.map(Obstacle::Key).or_else(|| (!self.scan.is_done()).then(|| Obstacle::Bitfield(self.source.name().into())))
+        key.map(Obstacle::Key).or_else(|| self.is_scanning().then(|| Obstacle::Bitfield(self.source.name().into())))
     }
 
     /// `None` for a key that stays, or that is copied as a big one.
-    fn moving(&self, db: u32, name: &[u8]) -> Result<Option<Moving>, Error> {
-        let Some(destination) = self.plan.destination(self.source.name(), db, name) else { return Ok(None) };
+    fn moving(&self, fate: Fate, key: Key) -> Result<Option<Moving>, Error> {
+        let Some(destination) = self.plan.destination(fate, &key.name) else { return Ok(None) };
         let target = self.targets.iter().position(|target| target.name() == destination);
-        let (target, key) = (target.ok_or_else(|| Error::UncheckedTarget(destination.into()))?, Key::new(db, name));
+        let target = target.ok_or_else(|| Error::UncheckedTarget(destination.into()))?;
         Ok((!self.changes.big.contains(&key)).then_some(Moving { key, target, size: 0 }))
     }
 
-    /// The keys are of one database.
-    async fn copy(&mut self, mut keys: Vec<Moving>, pass: Pass) -> Result<(), Error> {
-        while let Some(first) = keys.first() {
-            self.source.connection().select(first.key.db).await?;
-            let measured = keys.split_off(keys.len().saturating_sub(PAGE));
-            let names = Vec::from_iter(measured.iter().map(|moving| moving.key.name.as_slice()));
-            let (sizes, mut small) = (scan::sizes(self.source.connection(), &names).await?, Vec::new());
-            for (moving, size) in measured.into_iter().zip(sizes) {
-                self.changes.streams.forget(&moving.key);
-                let busy = match pass {
-                    Pass::Round if size > self.max_busy_bytes => {
-                        Kind::of(&self.source.connection().call("TYPE", &[&moving.key.name]).await?)
-                    }
-                    _ => None,
-                };
-                // A string costs the nodes far less than a collection of its size.
-                if size > MAX_DUMP || busy.as_ref().is_some_and(|kind| !matches!(kind, Kind::String | Kind::Other(_))) {
-                    self.changes.big.add(moving.key, moving.target, busy);
-                } else if self.targets[moving.target].reads_dumps() {
-                    small.push(Moving { size, ..moving });
-                } else {
-                    self.singles.push(Moving { size, ..moving });
+    async fn next_page(&mut self, count: usize) -> Result<Vec<Moving>, Error> {
+        let (page, mut moving) = (self.scan.next(self.source.connection(), count).await?, Vec::new());
+        let Some(Page { db, keys }) = page else { return Ok(moving) };
+        for name in keys {
+            match self.plan.fate(self.source.name(), db, &name) {
+                Fate::Stray if self.plan.minds_strays() && !self.leftovers.contains(db, &name) => {
+                    return Err(self.plan.stray(self.source.connection().node(), Key { name, db }));
                 }
-            }
-            while !small.is_empty() {
-                let rest = small.split_off(batch_length(small.iter().map(|moving| moving.size)));
-                self.carry(std::mem::replace(&mut small, rest), pass).await?;
-            }
-            if self.singles.len() >= BATCH_KEYS {
-                self.copy_singles(pass).await?;
+                fate => moving.extend(self.moving(fate, Key { name, db })?),
             }
         }
-        Ok(())
+        Ok(moving)
+    }
+
+    /// The keys are of one database.
+    async fn measure(&mut self, keys: Vec<Moving>) -> Result<Vec<Moving>, Error> {
+        let Some(first) = keys.first() else { return Ok(keys) };
+        self.source.connection().select(first.key.db).await?;
+        let names = Vec::from_iter(keys.iter().map(|moving| moving.key.name.as_slice()));
+        let sizes = scan::sizes(self.source.connection(), &names).await?;
+        Ok(keys.into_iter().zip(sizes).map(|(moving, size)| Moving { size, ..moving }).collect())
+    }
+
+    /// Sends each key of a batch its way.
+    async fn copy(&mut self, batch: Vec<Moving>, pass: Pass) -> Result<(), Error> {
+        let mut small = Vec::with_capacity(batch.len());
+        for moving in batch {
+            // It may have become big while it waited.
+            if self.changes.big.contains(&moving.key) {
+                continue;
+            }
+            self.source.connection().select(moving.key.db).await?;
+            self.changes.streams.forget(&moving.key);
+            let is_busy =
+                moving.size > self.max_busy_bytes && (pass == Pass::Round || self.changes.has(&moving.key.name));
+            let kind = match is_busy {
+                true => Kind::of(&self.source.connection().call("TYPE", &[&moving.key.name]).await?),
+                false => None,
+            };
+            // A string costs the nodes far less than a collection of its size.
+            if moving.size > MAX_DUMP || kind.as_ref().is_some_and(|it| !matches!(it, Kind::String | Kind::Other(_))) {
+                self.changes.big.add(moving.key, moving.target, kind, pass != Pass::First);
+            } else if self.targets[moving.target].reads_dumps() {
+                small.push(moving);
+            } else {
+                self.singles.push(moving);
+            }
+        }
+        if !small.is_empty() {
+            self.carry(small, pass).await?;
+        }
+        let waiting = self.singles.iter().map(|moving| moving.size);
+        if batch_length(waiting) < self.singles.len() { self.copy_singles(pass).await } else { Ok(()) }
     }
 
     /// DUMP and PTTL are not in a transaction, which a source at its `maxmemory` would refuse. They need not be: a key
     /// that changes between the two is reported by the tracker and copied again.
     async fn carry(&mut self, batch: Vec<Moving>, pass: Pass) -> Result<(), Error> {
+        let reads_ttls = batch.first().is_some_and(|moving| self.changes.may_have_ttls(moving.key.db));
         let source = self.source.connection();
         for Moving { key, .. } in &batch {
             source.queue([&b"DUMP"[..], &key.name]);
-            source.queue([&b"PTTL"[..], &key.name]);
+            if reads_ttls {
+                source.queue([&b"PTTL"[..], &key.name]);
+            }
         }
         source.flush().await?;
         self.settle(pass).await?;
 
         for moving in batch {
             let source = self.source.connection();
-            let (dump, ttl) = (source.read("DUMP").await?, source.read("PTTL").await?);
-            let dump = ttl.frame().int().and_then(restore_ttl).zip(dump.frame().bytes());
+            let dump = source.read("DUMP").await?;
+            let ttl = if reads_ttls { source.read("PTTL").await?.frame().int() } else { Some(-1) };
+            let dump = ttl.and_then(restore_ttl).zip(dump.frame().bytes());
             let is_enough = dump.is_none_or(|(ttl, payload)| ttl <= MAX_RELATIVE_TTL && is_plain(payload));
             let Some(target) = self.targets[moving.target].node_mut().filter(|_| is_enough) else {
                 self.singles.push(moving);

@@ -9,7 +9,7 @@ use crate::migrate::connection::{Connection, ConnectionFactory};
 use crate::migrate::error::Error;
 use crate::migrate::features::Features;
 use crate::migrate::key::Key;
-use crate::resp::{Frame, OwnedRequest};
+use crate::resp::{Frame, OwnedRequest, Reply};
 use crate::topology::Node;
 
 /// Redis's default `proto-max-bulk-len`, for a node that does not tell.
@@ -93,9 +93,11 @@ impl NodeTarget {
         replies.first().map_or(Ok(false), |reply| self.restored(key, reply.frame()))
     }
 
-    /// The answer to a command such as `HLEN`.
-    pub async fn count(&self, key: &Key, request: OwnedRequest) -> Result<Option<i64>, Error> {
-        Ok(self.pipeline.send(key.db, vec![request], 0).await?.first().and_then(|reply| reply.frame().int()))
+    /// Runs a command that reads the copy of `key`.
+    pub async fn read(&self, key: &Key, request: OwnedRequest) -> Result<Reply, Error> {
+        let command = String::from_utf8_lossy(request.view().arg(0)).into_owned();
+        let reply = self.pipeline.send(key.db, vec![request], 0).await?.pop().unwrap_or_default();
+        self.accept(key, &command, reply.frame()).map(|()| reply)
     }
 
     /// Queues the copy of a small key, given as its TTL and payload, or else its deletion. After [`Self::flush`] the

@@ -17,6 +17,8 @@ pub struct Touched {
     pub members: HashSet<Vec<u8>>,
     /// The bounds of each `ZREMRANGEBYSCORE`.
     pub removed_scores: Vec<[Vec<u8>; 2]>,
+    /// Members of a sorted set were removed without being named, most likely from its ends.
+    pub removed_by_rank: bool,
     /// At least as many as the elements that were added.
     pub added: u64,
     /// Whether there was any write.
@@ -46,6 +48,11 @@ impl Touched {
                 } else {
                     return false;
                 }
+                (Vec::new(), false)
+            }
+            b"zpopmin" | b"zpopmax" | b"bzpopmin" | b"bzpopmax" | b"zmpop" | b"bzmpop" | b"zremrangebyrank"
+            | b"zremrangebylex" => {
+                self.removed_by_rank = true;
                 (Vec::new(), false)
             }
             // The ids of a stream say what is new in it. XGROUP CREATE may make the stream itself.
@@ -101,9 +108,7 @@ mod tests {
 
     #[test]
     fn a_write_that_does_not_name_what_it_changes_cannot_be_followed() {
-        for line in
-            ["SPOP k", "ZPOPMIN k", "ZREMRANGEBYRANK k 0 1", "ZREMRANGEBYSCORE k a b", "RENAME j k", "XSETID k 1"]
-        {
+        for line in ["SPOP k", "ZREMRANGEBYSCORE k a b", "RENAME j k", "XSETID k 1"] {
             assert!(touched(line).is_none(), "{line}");
         }
         assert_eq!(touched("ZREMRANGEBYSCORE k -inf (5").unwrap().removed_scores.len(), 1);

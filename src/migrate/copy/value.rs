@@ -24,6 +24,9 @@ const MAX_PIECE_ELEMENTS: usize = 1000;
 /// Until it is known how big the elements are.
 const FIRST_PIECE_ELEMENTS: usize = 4;
 
+/// How far from its ends a sorted set is searched for removed members, at least.
+const END_MARGIN: u64 = 32;
+
 /// A longer TTL is set as a point in time. Added to the target's clock it could overflow, and delete the key.
 pub const MAX_RELATIVE_TTL: i64 = i64::MAX / 2;
 
@@ -56,6 +59,8 @@ pub struct KeyCopy {
     field_ttls: u64,
     /// At least as many as the elements that were added to the original since the copy began.
     added: u64,
+    /// Members were removed unnamed. The copy has all that the original has, so equal lengths show that it has no more.
+    may_have_surplus: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,6 +131,7 @@ impl KeyCopy {
             pieces: 0,
             field_ttls: 0,
             added: 0,
+            may_have_surplus: false,
         }))
     }
 
@@ -200,13 +206,16 @@ impl KeyCopy {
             (piece, members) = members.split_at(self.page.min(members.len()));
             self.copy_members(route, piece).await?;
         }
-        Ok(())
+        if touched.removed_by_rank { self.trim_ends(route, touched.added).await } else { Ok(()) }
     }
 
     /// Gives the copy its TTL, and a stream its groups. Nothing can be followed afterwards.
     pub async fn finish(&mut self, route: Route<'_>) -> Result<(), Stop> {
         if self.way == Way::Pieces && self.kind == Kind::Stream {
             self.stream.finish(route).await?;
+        }
+        if self.may_have_surplus && self.length_difference(route).await? > 0 {
+            return Err(Stop::Changed);
         }
         let last = match route.read("PTTL", &[]).await?.frame().int() {
             _ if self.was_evicted(route).await? => route.request("UNLINK", &[]),
@@ -337,13 +346,45 @@ impl KeyCopy {
     /// write to the original looks the same, but then the key is copied again anyway.
     async fn was_evicted(&self, route: Route<'_>) -> Result<bool, Stop> {
         let one_command = self.way != Way::Pieces || (self.pieces == 1 && self.kind != Kind::Stream);
-        let Some(node) = route.target.node().filter(|node| node.evicts_any_key && !one_command) else {
+        if one_command || !route.target.node().is_some_and(|node| node.evicts_any_key) {
             return Ok(false);
-        };
-        let copied = node.count(route.key, route.request(self.kind.length_command(), &[])).await?;
+        }
         // Each server drops expired fields in its own time.
-        Ok(self.length(route).await?.abs_diff(copied.unwrap_or_default().unsigned_abs()) > self.field_ttls)
+        Ok(self.length_difference(route).await? > self.field_ttls)
     }
+
+    async fn length_difference(&self, route: Route<'_>) -> Result<u64, Stop> {
+        let copied = read_copy(route, self.kind.length_command(), &[]).await?.frame().int().unwrap_or_default();
+        Ok(self.length(route).await?.abs_diff(copied.unsigned_abs()))
+    }
+
+    /// Removes from each end of a sorted set's copy the members that the original no longer has. Up to `added` others
+    /// may have come to lie before them.
+    async fn trim_ends(&mut self, route: Route<'_>, added: u64) -> Result<(), Stop> {
+        self.may_have_surplus = true;
+        for command in ["ZRANGE", "ZREVRANGE"] {
+            for doublings in 0.. {
+                let last = ((added + END_MARGIN) << doublings.min(10)).min(self.page as u64).to_string();
+                let end = read_copy(route, command, &[b"0", last.as_bytes()]).await?;
+                let members = strings(end.frame());
+                if members.is_empty() {
+                    return Ok(());
+                }
+                let scores = route.read("ZMSCORE", &members).await?;
+                let gone = members.into_iter().zip(scores.frame().items()).filter(|(_, score)| score.is_null());
+                let Some(removal) = unless_empty(route, "ZREM", &Vec::from_iter(gone.map(|(member, _)| member))) else {
+                    break;
+                };
+                route.write(vec![removal]).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A backup cannot be read back, so what needs this has its key copied again.
+async fn read_copy(route: Route<'_>, command: &str, rest: &[&[u8]]) -> Result<Reply, Stop> {
+    Ok(route.target.node().ok_or(Stop::Changed)?.read(route.key, route.request(command, rest)).await?)
 }
 
 /// DUMP leaves a time series' rules out, at both their ends.

@@ -14,7 +14,11 @@ fn the_writes_of_every_proxy_to_big_keys_are_followed_or_made_to_wait() {
     let (mut other, hash, string) = (group.proxies[1].client(), format!("{tag}hash"), format!("{tag}string"));
     other.call(["EVAL", "for i = 1, 50000 do redis.call('HSET', KEYS[1], i, i) end", "1", &hash]);
     other.call(["SETRANGE", &string, "2000000", "x"]);
-    group.grow_until("scanned");
+    group.points.arm("scanned");
+    group.grow_until("piece");
+    other.call(["APPEND", &string, "a"]);
+    group.points.clear("piece");
+    group.points.wait("scanned");
     other.pipeline([format!("HSET {hash} a 1"), format!("APPEND {string} a")]);
     group.points.arm("caught-up");
     group.points.clear("scanned");
@@ -25,7 +29,7 @@ fn the_writes_of_every_proxy_to_big_keys_are_followed_or_made_to_wait() {
     assert!(other.is_silent_for(MOMENT));
     group.points.clear("caught-up");
     assert_eq!(*group.grown(0).field("holds"), 1);
-    assert_eq!(other.read(), 2_000_003);
+    assert_eq!(other.read(), 2_000_004);
     assert_eq!(group.nodes[2].client().call(["HMGET", &hash, "a", "50000"]).texts(), ["2", "50000"]);
 }
 

@@ -27,10 +27,18 @@ fn assert_moved(rig: &Rig, keys: &[String], expected: &[Vec<String>]) {
     assert_eq!(rig.nodes[0].keys(0), [""; 0]);
 }
 
-/// Stops the change once every key has been copied, makes these writes, and lets it come up to the hold.
+/// Makes these writes during the first copy of the big keys and after it, and lets the change come up to the hold.
 fn write_and_catch_up(rig: &Rig, writes: &[String]) {
-    rig.grow_until("scanned");
-    assert!(rig.client().pipeline(writes).iter().all(|reply| reply.error().is_none()));
+    for point in ["piece", "scanned"] {
+        rig.points.arm(point);
+    }
+    rig.client().ok(rig.add());
+    let write = || assert!(rig.client().pipeline(writes).iter().all(|reply| reply.error().is_none()));
+    rig.points.wait("piece");
+    write();
+    rig.points.clear("piece");
+    rig.points.wait("scanned");
+    write();
     rig.points.arm("caught-up");
     rig.points.clear("scanned");
     rig.points.wait("caught-up");
@@ -74,8 +82,9 @@ fn only_the_touched_parts_of_a_busy_collection_are_copied_again() {
     write_and_catch_up(
         &rig,
         &[
+            format!("SREM {set} a"),
             format!("SADD {set} a b"),
-            format!("ZADD {zset} 1 a 2 b"),
+            format!("ZADD {zset} INCR 1 a"),
             format!("HSET {hash} a 1 b 2"),
             format!("XADD {stream} * f v"),
         ],
@@ -87,6 +96,9 @@ fn only_the_touched_parts_of_a_busy_collection_are_copied_again() {
         format!("PERSIST {set}"),
         format!("ZREMRANGEBYSCORE {zset} (1 500"),
         format!("ZINCRBY {zset} 40 a"),
+        format!("ZPOPMAX {zset} 100"),
+        format!("ZREMRANGEBYRANK {zset} 0 2"),
+        format!("ZADD {zset} -5 lowest"),
         format!("HDEL {hash} a"),
         format!("EXPIRE {hash} 100000"),
         format!("EVAL \"redis.call('HINCRBY', KEYS[1], 'b', 5) redis.call('SADD', KEYS[2], 'lua')\" 2 {hash} {set}"),
@@ -108,9 +120,16 @@ fn a_write_that_cannot_be_followed_has_the_key_copied_again() {
     let rig = Rig::start(1);
     let keys = big_keys(&rig);
     let [set, zset, hash] = [2, 3, 4].map(|index| &keys[index]);
-    write_and_catch_up(&rig, &[format!("SADD {set} a"), format!("ZADD {zset} 1 a"), format!("HSET {hash} a 1")]);
+    write_and_catch_up(
+        &rig,
+        &[format!("SREM {set} a"), format!("SADD {set} a"), format!("ZINCRBY {zset} 1 a"), format!("HSET {hash} a 1")],
+    );
     let mut client = rig.client();
-    client.pipeline([format!("SPOP {set} 5"), format!("ZPOPMIN {zset} 5"), format!("PEXPIRE {hash} 1")]);
+    client.pipeline([
+        format!("SPOP {set} 5"),
+        format!("ZREMRANGEBYRANK {zset} 5000 5005"),
+        format!("PEXPIRE {hash} 1"),
+    ]);
     eventually("the hash expires", || client.call(["EXISTS", hash]) == 0);
     client.call(["HSET", hash, "reborn", "1"]);
     let before = all_contents(client, &keys);
@@ -134,10 +153,10 @@ fn the_writers_of_a_key_that_will_not_settle_wait_and_nobody_else_does() {
     script.send(["EVAL", "return redis.call('LPOP', KEYS[1])", "1", &list]);
     assert!(writer.is_silent_for(MOMENT) && script.is_silent_for(MOMENT));
     client.ok(["MSET", &other, "1", &staying_key("other"), "2"]);
-    assert_eq!(client.call(["LLEN", &list]), 20_001);
+    assert_eq!(client.call(["LLEN", &list]), 20_002);
     rig.complete("caught-up");
     assert!(writer.read().error().is_none() && script.read().error().is_none());
-    assert_eq!(rig.spare().client().call(["LRANGE", &list, "19999", "-1"]).texts(), ["early", "late"]);
+    assert_eq!(rig.spare().client().call(["LRANGE", &list, "19999", "-1"]).texts(), ["early", "early", "late"]);
 }
 
 #[test]
@@ -148,16 +167,16 @@ fn writers_that_wait_go_on_when_the_change_is_aborted_or_its_proxy_restarts() {
     let mut writer = rig.client();
     writer.send(["APPEND", &key, "b"]);
     rig.client().ok("PROXY ABORT");
-    assert_eq!(writer.read(), 2_000_003);
+    assert_eq!(writer.read(), 2_000_004);
     rig.resume("caught-up");
 
     write_and_catch_up(&rig, &[format!("APPEND {key} c")]);
     rig.points.arm("scanned");
     rig.proxy.restart();
-    assert_eq!(rig.client().call(["APPEND", &key, "d"]), 2_000_005);
+    assert_eq!(rig.client().call(["APPEND", &key, "d"]), 2_000_007);
     rig.points.clear("caught-up");
     rig.complete("scanned");
-    assert_eq!(rig.spare().client().call(["GETRANGE", &key, "-5", "-1"]), "xabcd");
+    assert_eq!(rig.spare().client().call(["GETRANGE", &key, "-7", "-1"]), "xaabccd");
 }
 
 #[test]

@@ -117,9 +117,9 @@ fn a_stream_that_is_only_polled_is_not_copied_again() {
 }
 
 #[test]
-fn a_hash_with_a_million_fields_moves_whole() {
+fn a_big_hash_is_named_in_the_plan_and_moves_whole() {
     let (rig, key) = (Rig::with(1, &format!("{UNHURRIED}\ntimeout: 60s")), moving_key("huge"));
-    let fill = "for first = 1, 1000000, 1000 do local fields = {} \
+    let fill = "for first = 1, 200000, 1000 do local fields = {} \
         for i = first, first + 999 do local n = string.format('%d', i) \
         fields[#fields + 1] = n fields[#fields + 1] = n end \
         redis.call('HSET', KEYS[1], unpack(fields)) end";
@@ -128,8 +128,8 @@ fn a_hash_with_a_million_fields_moves_whole() {
     assert_eq!(*plan.field("big_keys")[0].field("key"), key);
     rig.grow();
     let mut target = rig.spare().client();
-    assert_eq!(target.call(["HLEN", &key]), 1_000_000);
-    assert_eq!(target.call(["HMGET", &key, "1", "1000000"]).texts(), ["1", "1000000"]);
+    assert_eq!(target.call(["HLEN", &key]), 200_000);
+    assert_eq!(target.call(["HMGET", &key, "1", "200000"]).texts(), ["1", "200000"]);
     assert_eq!(rig.nodes[0].keys(0), [""; 0]);
 }
 

@@ -45,8 +45,10 @@ fn a_ketama_ring_resizes_though_keys_also_move_between_the_old_nodes() {
     let rig = Rig::with(2, &format!("{UNHURRIED}\nring: {{hash: ketama}}")).fill(500);
     change(&mut rig.client(), &format!("{} WEIGHT 3", rig.add()));
     rig.assert_intact();
-    change(&mut rig.client(), "PROXY REMOVE n0");
-    rig.assert_intact();
+    for edit in ["WEIGHT n1 3", "WEIGHT n1 2", "REMOVE n0"] {
+        assert_eq!(*change(&mut rig.client(), &format!("PROXY {edit}")).field("restarts"), 0);
+        rig.assert_intact();
+    }
 }
 
 #[test]
