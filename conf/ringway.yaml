@@ -31,7 +31,7 @@ ring:
 allow_misplaced: false      # serve nodes even though they hold keys that this ring would not find
 
 database: 0                 # where a client starts, before any SELECT
-cross_node: split           # `strict` refuses multi-key work that cannot be atomic
+cross_node: atomic          # `split` gives up atomicity across nodes for speed; `strict` refuses such work
 timeout: 5s                 # for a node's reply
 connect_timeout: 1s
 keepalive: 60s

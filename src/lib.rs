@@ -27,6 +27,7 @@
 //! | `hotkeys` | counting, clamps and the cache |
 //! | `recipes` | the limiter's and the locks' scripts |
 //! | `session` | what a client has set, and its outbox: data, with no way to a worker |
+//! | `txn` | work across nodes as one step: marks, records, recovery and the other proxies; no I/O |
 //! | `plan` | a request, a session and a ring in, a plan out; no I/O |
 //! | `pubsub`, `tracking`, `blocking` | each owns its state, and is handed the links that it needs |
 //! | `exec` | carries a plan out |
@@ -63,6 +64,7 @@ mod session;
 mod text;
 mod topology;
 mod tracking;
+mod txn;
 mod web;
 
 #[doc(hidden)]

@@ -56,8 +56,21 @@ impl<T: 'static> Mailboxes<T> {
         R: Send + 'static,
         F: Future<Output = R> + 'static,
     {
+        self.await_some(|_| true, work).await
+    }
+
+    /// The same on the workers whose numbers are chosen.
+    pub async fn await_some<R, F>(
+        &self,
+        is_chosen: impl Fn(usize) -> bool,
+        work: impl Fn(&Rc<T>) -> F + Clone + Send + 'static,
+    ) -> Vec<R>
+    where
+        R: Send + 'static,
+        F: Future<Output = R> + 'static,
+    {
         let mut results = Vec::new();
-        for worker in 0..self.workers() {
+        for worker in (0..self.workers()).filter(|&worker| is_chosen(worker)) {
             let (work, (sender, result)) = (work.clone(), oneshot::channel());
             let job = move |part: &Rc<T>| {
                 let working = work(part);

@@ -43,6 +43,10 @@ pub enum AdminError {
     ClampRefused(Box<dyn std::error::Error + Send + Sync>),
     #[error("the clamps cannot be stored: {0}; edit hotkeys.clamp in the file and use PROXY RELOAD instead")]
     ClampsNotStored(StoreError),
+    #[error("no transaction with that id is in doubt; PROXY TRANSACTIONS lists those that are")]
+    NotInDoubt,
+    #[error("the verdict is noted, but a node has yet to take it; PROXY TRANSACTIONS shows why")]
+    NotResolvedYet,
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]

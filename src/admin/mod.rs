@@ -6,6 +6,7 @@ mod fleet;
 pub mod hot;
 mod reload;
 mod resize;
+mod transactions;
 
 use std::sync::Arc;
 
@@ -60,6 +61,8 @@ impl Admin {
             (Action::Nodes, 0) => fleet::nodes(&self.proxy).await,
             (Action::Locate, 1) => fleet::locate(&self.proxy, call.db, request.arg(2)),
             (Action::Audit, 0) => fleet::audit(&self.proxy).await,
+            (Action::Transactions, 0) => transactions::list(&self.proxy),
+            (Action::Resolve, 2) => transactions::resolve(&self.proxy, subcommand, request).await?,
             (Action::Reload, 0) => self.reload().await.map(|()| Value::OK)?,
             (Action::HotKeys, 1) if request.is(2, "STATS") => hot::stats(self).await,
             (Action::HotKeys, _) => hot::hot_keys(self, subcommand, request).await?,

@@ -1,10 +1,11 @@
 //! Waiting for a reply with a closure or a future, for work that is off the plain path.
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::link::{Link, Owner};
+use super::link::{Link, Owner, Sponsor};
 use crate::error::{Error, Result};
 use crate::resp::{Frame, Reply};
 
@@ -17,6 +18,7 @@ pub type SideLink = Link<Callbacks>;
 pub struct Callbacks {
     pub on_push: Option<OnPush>,
     pub on_close: Option<Box<dyn Fn()>>,
+    pub sponsor: Option<Rc<dyn Sponsor>>,
 }
 
 type OnPush = Box<dyn Fn(Frame)>;
@@ -34,6 +36,10 @@ impl Owner for Callbacks {
 
     fn push(&self, push: Frame) {
         self.on_push.iter().for_each(|on_push| on_push(push));
+    }
+
+    fn sponsor(&self) -> Option<&dyn Sponsor> {
+        self.sponsor.as_deref()
     }
 
     fn closed(&self) {

@@ -126,6 +126,7 @@ impl Feed {
     fn open(&self, node: &Arc<Upstream>, listener: &dyn Listener) {
         let (hearer, speaker, feed) = (self.listener.clone(), node.clone(), self.me.clone());
         let callbacks = Callbacks {
+            sponsor: None,
             on_push: Some(Box::new(move |push| hearer.upgrade().iter().for_each(|it| it.push(&speaker, push)))),
             on_close: Some(Box::new(move || feed.upgrade().iter().for_each(|feed| feed.mend()))),
         };

@@ -88,6 +88,13 @@ impl Fleet {
         let _ = tokio::time::timeout(limit, news.wait_for(met)).await;
     }
 
+    /// Waits, for at most `limit`, until these nodes are up.
+    pub async fn until_up<'a>(&self, nodes: impl Iterator<Item = &'a Arc<Upstream>> + Clone, limit: Duration) {
+        let mut news = self.monitors.news.subscribe();
+        // Commands for one that takes longer fail until it is.
+        let _ = tokio::time::timeout(limit, news.wait_for(|()| nodes.clone().all(|node| node.is_up()))).await;
+    }
+
     /// Resolves when a node's status or facts have changed since the last call.
     pub async fn changed(&self) {
         // The sender lives in `self`, so the wait cannot fail.

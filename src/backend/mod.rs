@@ -24,7 +24,7 @@ pub mod sentinel;
 mod tally;
 mod upstream;
 
-pub use callback::{Callback, SideLink, reply_channel, success};
+pub use callback::{Callback, Callbacks, SideLink, reply_channel, success};
 pub use checks::{Evidence, Expectation, SampledKey, Unfit};
 pub use clock::Clock;
 pub use connector::Connector;
@@ -35,7 +35,7 @@ pub use fleet::{Fleet, Knowledge, Placement};
 pub use handshake::Handshake;
 pub use incarnation::Incarnation;
 pub use info::{Info, InfoSection};
-pub use link::{Link, Owner, Purpose, reply_wait};
+pub use link::{Link, Owner, Purpose, Sponsor, reply_wait};
 pub use node_info::{Eviction, History, NodeInfo};
 pub use pool::{Allowance, Loan, Pool};
 pub use roster::Roster;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::callback::{Callbacks, SideLink};
-use super::link::{Link, Purpose};
+use super::link::{Link, Purpose, Sponsor};
 use super::upstream::Upstream;
 use crate::error::{Limit, LinkError, Result};
 use crate::resp::Protocol;
@@ -28,14 +28,15 @@ pub struct Allowance {
 pub struct Pool {
     upstream: Arc<Upstream>,
     allowance: Arc<Allowance>,
+    sponsor: Rc<dyn Sponsor>,
     /// The most recently returned is last.
     idle: RefCell<Vec<(Rc<SideLink>, Instant)>>,
     retired: Cell<bool>,
 }
 
 impl Pool {
-    pub fn new(upstream: Arc<Upstream>, allowance: Arc<Allowance>) -> Rc<Self> {
-        Rc::new(Self { upstream, allowance, idle: RefCell::default(), retired: Cell::new(false) })
+    pub fn new(upstream: Arc<Upstream>, allowance: Arc<Allowance>, sponsor: Rc<dyn Sponsor>) -> Rc<Self> {
+        Rc::new(Self { upstream, allowance, sponsor, idle: RefCell::default(), retired: Cell::new(false) })
     }
 
     /// Fails if no new link to the node should be tried.
@@ -87,7 +88,8 @@ impl Pool {
 
     fn open(&self, protocol: Protocol, db: u32) -> Result<Rc<SideLink>, LinkError> {
         self.check_reachable()?;
-        Ok(Link::open(self.upstream.clone(), Purpose::Dedicated, protocol, db, Callbacks::default()))
+        let callbacks = Callbacks { sponsor: Some(self.sponsor.clone()), ..Callbacks::default() };
+        Ok(Link::open(self.upstream.clone(), Purpose::Dedicated, protocol, db, callbacks))
     }
 }
 

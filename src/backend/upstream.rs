@@ -234,7 +234,7 @@ impl Upstream {
     /// Returns once the node can run no request of a link that was given up.
     pub async fn kill_abandoned(&self) -> Result<(), Arc<str>> {
         if self.has_abandoned() {
-            self.connect_link(Protocol::Resp2, 0).await?;
+            self.connect_link(Protocol::Resp2, 0, "").await?;
         }
         // A node that is busy with a script takes links, but kills none.
         if self.has_abandoned() { Err(KillError::Busy.to_string().into()) } else { Ok(()) }
@@ -259,12 +259,18 @@ impl Upstream {
 
     /// A connection for clients' commands: to a process that has passed the checks, and on which the abandoned links
     /// are dead. It gives up as soon as the node is known to be down.
-    pub(super) async fn connect_link(&self, protocol: Protocol, db: u32) -> Result<Connected, Arc<str>> {
-        let handshake = Handshake { protocol, db, name: self.connector.name() };
-        self.connect_checked(&handshake).await.map_err(|error| error.to_string().into())
+    pub(super) async fn connect_link(
+        &self,
+        protocol: Protocol,
+        db: u32,
+        name_ending: &str,
+    ) -> Result<Connected, Arc<str>> {
+        let name = self.connector.name();
+        let handshake = Handshake { protocol, db, name: format!("{name}{name_ending}") };
+        self.connect_checked(&handshake, &name).await.map_err(|error| error.to_string().into())
     }
 
-    async fn connect_checked(&self, handshake: &Handshake) -> Result<Connected, ConnectError> {
+    async fn connect_checked(&self, handshake: &Handshake, name: &str) -> Result<Connected, ConnectError> {
         let (mut status, began) = (self.status.subscribe(), Instant::now());
         while let Some(left) = self.timeout().checked_sub(began.elapsed()) {
             let decided = status.wait_for(|status| status.down.is_some() || status.trust == Trust::Admitted);
@@ -284,7 +290,7 @@ impl Upstream {
                 self.doubt();
                 continue;
             };
-            if !self.connector.vouches_for(&handshake.name) {
+            if !self.connector.vouches_for(name) {
                 return Err(ConnectError::NoLease);
             }
             let (client, stream) = (control.id(), control.into_stream());

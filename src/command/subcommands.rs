@@ -24,6 +24,8 @@ pub enum Action {
     Status,
     Abort,
     Peers,
+    Transactions,
+    Resolve,
     Reload,
     Help,
 }
@@ -103,6 +105,10 @@ const ALL: &[Subcommand] = &[
     open(Action::Status, "STATUS", &[("", "Describe the change that is running, or else the last one.")]),
     change(Action::Abort, "ABORT", &[("", "Drop a change that has not cut over.")]),
     open(Action::Peers, "PEERS", &[("", "List the proxies that share this state.")]),
+    admin(Action::Transactions, "TRANSACTIONS", &[("", "List the transactions that are in doubt, and the node that each waits for.")]),
+    admin(Action::Resolve, "RESOLVE", &[
+        ("<id> COMMIT|ABORT", "Decide a transaction in doubt: apply what is missing of it, or drop that."),
+    ]),
     admin(Action::Reload, "RELOAD", &[("", "Read the configuration file again. A bad one changes nothing.")]),
     open(Action::Help, "HELP", &[("", "Print this help.")]),
 ];

@@ -92,7 +92,7 @@ impl Default for Config {
             nodes: Vec::new(),
             ring: ring::Settings::default(),
             database: 0,
-            cross_node: CrossNode::Split,
+            cross_node: CrossNode::Atomic,
             timeout: Duration::from_secs(5),
             connect_timeout,
             keepalive,

@@ -43,7 +43,7 @@ pub const TOP: &[Key<Config>] = keys!(|config, value| {
     "nodes" => config.nodes = nodes::read(value)?,
     "ring" => config.ring = ring(value)?,
     "database" => config.database = value.integer_in(0..=MAX_DATABASE)?,
-    "cross_node" => config.cross_node = value.choice(&[("split", CrossNode::Split), ("strict", CrossNode::Strict)])?,
+    "cross_node" => config.cross_node = value.choice(&[("atomic", CrossNode::Atomic), ("split", CrossNode::Split), ("strict", CrossNode::Strict)])?,
     "timeout" => config.timeout = value.duration_from(MILLISECOND)?,
     "connect_timeout" => config.connect_timeout = value.duration_from(MILLISECOND)?,
     "keepalive" => config.keepalive = value.unless_off(Value::duration)?.unwrap_or_default(),

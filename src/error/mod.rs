@@ -97,10 +97,13 @@ pub enum Error {
     Aborted(Box<Error>),
     #[error("only some nodes did their part; from node {node}: {}", String::from_utf8_lossy(&.cause.text()))]
     PartlyDone { node: Arc<str>, cause: Box<Error> },
-    #[error("another client changed one of its keys first")]
-    LostRace,
-    #[error("the value was taken, and will be delivered later: {}", String::from_utf8_lossy(&.0.text()))]
-    Undelivered(Box<Error>),
+    #[error("node {node} must answer before a transaction on one of its keys can be settled; the command did not run")]
+    InDoubt { node: Arc<str> },
+    /// A transaction has to give up its marks. It starts again, unless it has applied something.
+    #[error("this proxy lost touch with one of its nodes")]
+    MustLetGo,
+    #[error("it will be applied on all its nodes or on none, once they answer: {}", String::from_utf8_lossy(&.0.text()))]
+    Unfinished(Box<Error>),
     #[error(
         "the key is moving to another node, and the outcome of the cut-over is not known yet; the command did not run"
     )]
@@ -138,10 +141,6 @@ pub enum Denial {
 pub enum Unsplittable {
     #[error("it cannot be split")]
     Never,
-    #[error("inside MULTI it cannot be split")]
-    InMulti,
-    #[error("a transaction can be guarded on only one")]
-    Watch,
     #[error("they are too large to copy in one request")]
     TooLarge,
 }
@@ -182,7 +181,7 @@ impl Error {
     pub fn may_have_run(&self) -> bool {
         matches!(
             self,
-            Self::Link(LinkError::MaybeRan { .. }) | Self::PartlyDone { .. } | Self::Undelivered(_) | Self::Stopped
+            Self::Link(LinkError::MaybeRan { .. }) | Self::PartlyDone { .. } | Self::Unfinished(_) | Self::Stopped
         )
     }
 
@@ -196,7 +195,7 @@ impl Error {
         match self {
             Self::Node(text) => code_of(text),
             _ if self.may_have_run() => "UNCERTAIN",
-            Self::Link(_) | Self::CutOverUndecided => "NODEDOWN",
+            Self::Link(_) | Self::CutOverUndecided | Self::InDoubt { .. } | Self::MustLetGo => "NODEDOWN",
             Self::NotLoggedIn | Self::HelloWithoutLogin => "NOAUTH",
             Self::WrongPassword => "WRONGPASS",
             Self::CommandDenied { .. } | Self::KeyDenied | Self::ChannelDenied | Self::OwnName => "NOPERM",

@@ -52,8 +52,6 @@ pub enum Usage {
     WatchInMulti,
     #[error("Command not allowed inside a transaction")]
     NotInMulti,
-    #[error("SELECT inside MULTI is not served by ringway; select the database before MULTI")]
-    SelectInMulti,
     #[error("a change of the ring is not allowed inside a transaction")]
     RingChangeInMulti,
     #[error("LOCK.ACQUIRE cannot WAIT inside a transaction")]

@@ -9,14 +9,16 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
+use super::cluster::Transactions;
+use super::footprint;
 use super::gate::Gate;
 use super::nodes::Nodes;
 use super::routes::Router;
-use crate::blocking::{Wait, block_on_node};
+use crate::blocking::Wait;
 use crate::command::{Command, Flags};
 use crate::error::{Error, LinkError, Result};
 use crate::net::NodeAddress;
-use crate::resp::{Reply, Value};
+use crate::resp::Value;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const MAX_PAUSE: Duration = Duration::from_millis(32);
@@ -27,6 +29,7 @@ const ANNOUNCEMENT: Duration = Duration::from_millis(250);
 pub struct Attempts {
     pub gate: Rc<Gate>,
     pub router: Rc<Router>,
+    pub transactions: Transactions,
 }
 
 impl Attempts {
@@ -38,6 +41,23 @@ impl Attempts {
         limit: Duration,
         nothing: Value,
         mut attempt: impl AsyncFnMut(&Nodes, &Wait) -> Result<Option<Value>>,
+    ) -> Result {
+        let in_turn = async |nodes: &Nodes, wait: &Wait<'_>| {
+            let _errand = self.transactions.errand(nodes, &footprint::of_command(&nodes.routes, command)).await?;
+            attempt(nodes, wait).await
+        };
+        self.repeat_when(command, nodes, limit, nothing, in_turn, async |pause| sleep(pause).await).await
+    }
+
+    /// The same for attempts that take their own turns, each after `idle` has resolved. That is given a growing pause.
+    pub async fn repeat_when(
+        &self,
+        command: Command<'_>,
+        nodes: &Nodes,
+        limit: Duration,
+        nothing: Value,
+        mut attempt: impl AsyncFnMut(&Nodes, &Wait) -> Result<Option<Value>>,
+        idle: impl AsyncFn(Duration),
     ) -> Result {
         let (wait, mut pause) = (Wait::begin(&nodes.client, limit), FIRST_PAUSE);
         loop {
@@ -62,30 +82,18 @@ impl Attempts {
                 await_failover(command, &nodes, &wait, primaries).await.then_some(()).ok_or(error)?;
             }
             if !self.gate.is_held() {
-                // Whichever ends the pause, the check below comes next.
-                let _ = timeout(wait.remaining().map_or(pause, |left| left.min(pause)), wait.interruption()).await;
+                tokio::select! {
+                    () = idle(pause) => {}
+                    () = self.gate.until(|| self.gate.is_held()) => {}
+                    _ = timeout(wait.remaining().unwrap_or(Duration::MAX), wait.interruption()) => {}
+                    () = sleep(pause), if !is_placed => {}
+                }
             }
             if wait.is_over() {
                 return wait.give_up(nothing);
             }
             pause = (pause * 2).min(MAX_PAUSE);
         }
-    }
-
-    /// Blocks on a dedicated link. `command` is given the timeout in milliseconds, 0 for none.
-    pub async fn on_node(
-        &self,
-        nodes: &Nodes,
-        node: usize,
-        wait: &Wait<'_>,
-        command: impl FnOnce(u128) -> Vec<u8>,
-    ) -> Result<Option<Reply>> {
-        if wait.is_over() || self.gate.is_held() {
-            return Ok(None);
-        }
-        let loan = nodes.routes.nodes[node].pool.lend(nodes.protocol, nodes.db)?;
-        let unblock = async |id: i64| nodes.ask(node, &[b"CLIENT", b"UNBLOCK", id.to_string().as_bytes()]).await;
-        block_on_node(wait, loan, command, self.gate.until(|| self.gate.is_held()), unblock).await
     }
 }
 

@@ -21,6 +21,10 @@ pub enum Event {
     Rejected,
     /// A command or a transaction that ran on several nodes.
     Split,
+    /// One that ran on them as one atomic step.
+    Transaction,
+    /// A transaction that its owner had left unfinished, and that was finished or dropped.
+    Recovered,
     /// A move that was finished from the journal.
     Replayed,
 }

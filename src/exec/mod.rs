@@ -2,35 +2,49 @@
 //!
 //! Each worker has one [`Executor`], which puts the parts together and hands each kind of plan the few that it needs.
 //! `routes` and `node_links` lead to the nodes, and `waiter` takes what they answer back to a `pending` command.
+//! The `sequencer` decides when a command may go. Work across nodes runs through `cluster`, as a `program` of commands
+//! or as one that reads `across` them first.
 
 mod across;
 mod admin;
 mod attempts;
 mod audit;
+mod block;
 mod client_command;
 mod client_list;
+mod cluster;
 mod counters;
+mod drain;
+mod errands;
 mod executor;
+mod footprint;
 mod gate;
 mod hot;
 mod info;
+mod journal;
 mod login;
 mod monitor;
 mod multi;
 mod node_links;
 mod nodes;
+mod peers;
 mod pending;
+mod program;
 mod publish;
 mod recipes;
+mod recovery;
 mod replication;
 mod round;
 mod routes;
 mod scan;
 mod script_memory;
 mod scripts;
+mod send;
+mod sequencer;
 mod settings;
 mod shared;
 mod slowlog;
+mod sponsor;
 mod stats;
 mod waiter;
 mod watch;
@@ -43,8 +57,10 @@ pub use executor::{Executor, Turn};
 pub use gate::Holder;
 pub use hot::Admitted;
 pub use node_links::NodeLinks;
+pub use peers::Attendance;
 pub use pending::Pending;
 pub use routes::Routes;
+pub use sequencer::Sequencer;
 pub use settings::{Policy, Settings, SlowlogSettings};
 pub use shared::Shared;
 pub use stats::{Load, Meter, Stats};

@@ -1,66 +1,92 @@
-//! EXEC. Each node gets its share of the queue as one transaction, in one piece, and the replies are merged.
+//! EXEC. Each node gets its share of the queue in one piece, and the replies are put back in the queue's order.
 
-use futures_util::future::join_all;
-
+use super::cluster::{Placing, Transactions, Txn};
+use super::footprint;
 use super::nodes::Nodes;
-use super::round::{Round, all_succeeded, answers};
-use super::waiter::{Answer, Finish, exchange};
-use super::watch::WatchLink;
+use super::program::{self, Item, Output};
+use super::round::{Round, all_succeeded};
+use super::send::{Send, Steps};
+use super::settings::Bounds;
+use super::waiter::{Answer, Finish};
+use super::watch::Guard;
 use super::work::Work;
-use crate::error::{Error, Limit, Result};
-use crate::plan::{Part, Plan};
-use crate::resp::requests::{EXEC, MULTI};
+use crate::command::{Command, OwnedCommand};
+use crate::error::{Error, Limit, Result, Usage};
+use crate::plan::{Across, Part, Plan};
 use crate::resp::{Frame, Reply, Value};
-use crate::session::Watched;
+use crate::txn::{NodeId, Target};
 
-/// Where one queued command's reply comes from.
+/// How one queued command's reply is made.
 enum Piece {
     Ready(Result),
-    /// The next reply of this share.
-    Next(usize),
-    Merged(Vec<usize>, Finish),
+    /// It is its item's.
+    Passed,
+    Merged(Finish),
     /// The proxy answers it itself, once the nodes have committed.
     Afterwards(Plan),
 }
 
-/// A transaction cut up by node. Each share's `skip` counts its MULTI and its commands.
+/// A queue with each command made ready to send.
 #[derive(Default)]
 pub struct Cut {
-    shares: Vec<Part>,
+    items: Vec<Item>,
     pieces: Vec<Piece>,
+    /// Those that it sends to without reading first.
+    nodes: Vec<NodeId>,
+    size: usize,
 }
 
 /// A queued command's reply, or the plan that is still to be carried out for it.
 pub type Outstanding = Result<Value, Plan>;
 
 impl Cut {
-    pub fn add(&mut self, work: Result<Work>, request: &[u8]) {
-        let piece = match work {
-            Ok(Work::Done(value)) => Piece::Ready(Ok(value)),
-            Ok(Work::Forward(node)) => Piece::Next(self.append(node, request)),
+    pub fn add(&mut self, work: Result<Work>, command: Command, nodes: &Nodes) {
+        let send = |node: usize, request| Send::of(command, nodes.routes.nodes[node].id, request);
+        let (sends, piece) = match work {
+            Ok(Work::Done(value)) => (Vec::new(), Piece::Ready(Ok(value))),
+            Ok(Work::Forward(node)) => (vec![send(node, command.request.bytes().to_vec())], Piece::Passed),
             Ok(Work::Round(Round { parts, finish })) => {
-                Piece::Merged(parts.iter().map(|part| self.append(part.node, &part.requests)).collect(), finish)
+                (parts.into_iter().map(|part| send(part.node, part.requests)).collect(), Piece::Merged(finish))
             }
-            Ok(Work::Steps(_) | Work::Block(_)) => Piece::Ready(Err(crate::error::Usage::NotInMulti.into())),
-            Err(error) => Piece::Ready(Err(error)),
+            Ok(_) => (Vec::new(), Piece::Ready(Err(Usage::NotInMulti.into()))),
+            Err(error) => (Vec::new(), Piece::Ready(Err(error))),
         };
-        self.pieces.push(piece);
+        for send in &sends {
+            self.size += send.request.len();
+            if !self.nodes.contains(&send.node) {
+                self.nodes.push(send.node);
+            }
+        }
+        self.push(Item::Blind(sends), piece);
+    }
+
+    pub fn add_across(&mut self, how: Across, command: Command) {
+        self.push(Item::Across(how, command.to_owned()), Piece::Passed);
     }
 
     pub fn add_afterwards(&mut self, plan: Plan) {
-        self.pieces.push(Piece::Afterwards(plan));
+        self.push(Item::Blind(Vec::new()), Piece::Afterwards(plan));
     }
 
     pub fn has_afterwards(&self) -> bool {
         self.pieces.iter().any(|piece| matches!(piece, Piece::Afterwards(_)))
     }
 
+    pub fn reads_first(&self) -> bool {
+        self.items.iter().any(|item| matches!(item, Item::Across(..)))
+    }
+
+    /// Whether it and its watches are on one node at most.
+    pub fn is_on_one_node(&self, watched: impl Iterator<Item = NodeId>) -> bool {
+        let mut nodes = self.nodes.iter().copied().chain(watched);
+        !self.reads_first() && nodes.next().is_none_or(|first| nodes.all(|node| node == first))
+    }
+
     /// Scripts grow by their bodies, and a node hangs up on a transaction that is too large for it.
     pub fn check_size(&self, queued: usize, max_request: usize, max_transaction: usize) -> Result<()> {
-        let sizes = || self.shares.iter().map(|share| share.requests.len() + EXEC.len());
-        let limit = if sizes().any(|size| size.max(queued) >= max_request) {
+        let limit = if queued >= max_request {
             Limit::NodeRequest
-        } else if sizes().sum::<usize>() > max_transaction.saturating_add(queued) {
+        } else if self.size > max_transaction.saturating_add(queued) {
             Limit::TransactionWithScripts
         } else {
             return Ok(());
@@ -68,80 +94,123 @@ impl Cut {
         Err(Error::Aborted(Box::new(limit.into())))
     }
 
-    /// For a transaction with no watch and nothing to do afterwards.
-    pub fn into_round(mut self, nodes: &Nodes) -> Round {
-        let (shares, routes, writes) = (self.close(), nodes.routes.clone(), nodes.writes);
-        let places: Vec<_> = shares.iter().map(|share| share.node).collect();
-        Round::new(shares, move |answers| {
-            let replies = all_succeeded(&routes, &places, answers, writes)?;
-            Ok(match replies[..] {
-                [whole] if self.pieces.iter().all(|piece| matches!(piece, Piece::Next(_))) => whole.into(),
-                _ => Value::array(self.assemble(&replies).into_iter().flatten()),
-            })
-        })
+    /// One round, which is atomic on each node. For a queue that has nothing to do afterwards.
+    pub fn into_round(self, nodes: &Nodes, limits: Bounds) -> Result<Round> {
+        let (parts, assemble) = self.cut_by_node(nodes, limits)?;
+        let (routes, writes, places) =
+            (nodes.routes.clone(), nodes.writes, Vec::from_iter(parts.iter().map(|part| part.node)));
+        Ok(Round::new(parts, move |answers: &[Answer]| {
+            Ok(Value::array(assemble(&all_succeeded(&routes, &places, answers, writes)?)?.into_iter().flatten()))
+        }))
     }
 
-    /// `None` if a watched key has changed. The node with those keys commits first, and the others only if it did.
-    pub async fn commit(
-        mut self,
+    /// The same as one step of a longer command, on the watching link if there is one. `None` if a watch is broken.
+    pub async fn run_round(
+        self,
         nodes: &Nodes,
-        watch: Option<(WatchLink, Box<Watched>)>,
+        guard: Option<Guard>,
+        limits: Bounds,
     ) -> Result<Option<Vec<Outstanding>>> {
-        let shares = self.close();
-        let links = shares.iter().map(|share| nodes.link(share.node, nodes.db)).collect::<Result<Vec<_>, _>>();
-        let mut guarded = None;
-        if let Some((mut watch, watched)) = watch {
-            let Some(node) = watch.node(&watched, &nodes.routes).filter(|_| links.is_ok()) else {
-                watch.end(false);
-                return Ok(links.map(|_| None)?);
-            };
-            let empty = Part { node, requests: [MULTI, EXEC].concat(), skip: 1 };
-            let share = shares.iter().find(|share| share.node == node).unwrap_or(&empty);
-            let reply = watch.link(nodes.protocol, nodes.db).exchange(&share.requests, share.skip).await;
-            let reply = reply.and_then(|reply| Error::of_reply(reply.frame()).map_or(Ok(reply), Err));
-            watch.end(reply.is_ok());
-            if reply.as_ref().is_ok_and(|reply| reply.frame().is_null()) {
-                return Ok(None);
+        let (parts, assemble) = self.cut_by_node(nodes, limits)?;
+        let replies = match (guard, &parts[..]) {
+            (Some(mut guard), []) => return guard.is_unbroken(nodes).await?.then(|| assemble(&[])).transpose(),
+            (Some(guard), [part, ..]) => {
+                let reply =
+                    guard.exec(nodes, &crate::txn::Wire { requests: part.requests.clone(), skip: part.skip }).await?;
+                if reply.frame().is_null() {
+                    return Ok(None);
+                }
+                vec![Ok(reply)]
             }
-            guarded = Some((node, reply?));
-        }
-        let send = async |(share, link): (&Part, _)| match &guarded {
-            Some((node, reply)) if *node == share.node => Ok::<Reply, _>(reply.clone()),
-            _ => exchange(std::rc::Rc::as_ref(&link), &share.requests, share.skip).await,
+            (None, _) => super::round::send_all(&parts, nodes).await?,
         };
-        let replies = join_all(shares.iter().zip(links?).map(send)).await;
-        let places: Vec<_> = shares.iter().map(|share| share.node).collect();
-        Ok(Some(self.assemble(&all_succeeded(&nodes.routes, &places, &answers(&replies), nodes.writes)?)))
+        let places = Vec::from_iter(parts.iter().map(|part| part.node));
+        assemble(&all_succeeded(&nodes.routes, &places, &super::round::answers(&replies), nodes.writes)?).map(Some)
     }
 
-    fn append(&mut self, node: usize, request: &[u8]) -> usize {
-        let index = self.shares.iter().position(|share| share.node == node).unwrap_or_else(|| {
-            self.shares.push(Part { node, requests: MULTI.to_vec(), skip: 1 });
-            self.shares.len() - 1
-        });
-        self.shares[index].requests.extend_from_slice(request);
-        self.shares[index].skip += 1;
-        index
+    /// Runs it as one transaction across nodes. `None` if a watch is broken.
+    pub async fn run_atomically(
+        self,
+        (transactions, placing): (&Transactions, &Placing),
+        nodes: &Nodes,
+        commands: &[OwnedCommand],
+        mut guard: Option<Guard>,
+        limits: Bounds,
+    ) -> Result<Option<Vec<Outstanding>>> {
+        let commands = commands.iter().map(OwnedCommand::view);
+        let mut targets = targets(nodes, commands.clone(), guard.as_ref());
+        // A node that only gets a command with no keys must be marked all the same, so that its record is.
+        targets.extend(self.nodes.iter().map(|&node| Target::key(node, 0, b"", b"", false)));
+        let body = async |txn: &Txn<'_>| {
+            let is_unbroken =
+                async || if let Some(guard) = &mut guard { guard.is_unbroken(nodes).await } else { Ok(true) };
+            program::run(txn, &self.items, 0, limits, is_unbroken).await
+        };
+        let outputs = transactions.run(nodes, commands, targets, placing, body).await?;
+        Ok(outputs.map(|outputs| assemble(self.pieces, outputs)))
     }
 
-    fn close(&mut self) -> Vec<Part> {
-        self.shares.iter_mut().for_each(|share| share.requests.extend_from_slice(EXEC));
-        std::mem::take(&mut self.shares)
+    fn push(&mut self, item: Item, piece: Piece) {
+        self.items.push(item);
+        self.pieces.push(piece);
     }
 
-    fn assemble(self, replies: &[Frame]) -> Vec<Outstanding> {
-        let (mut shares, too_short): (Vec<_>, _) =
-            (replies.iter().map(Frame::items).collect(), Error::OddReply("EXEC"));
-        let mut next = |share: usize| -> Answer { shares[share].next().ok_or(&too_short) };
-        let value = |piece| {
-            let result = match piece {
-                Piece::Ready(result) => result,
-                Piece::Next(share) => next(share).map(Value::from).map_err(Error::clone),
-                Piece::Merged(shares, finish) => finish(&shares.into_iter().map(&mut next).collect::<Vec<_>>()),
-                Piece::Afterwards(plan) => return Err(plan),
+    fn cut_by_node(
+        self,
+        nodes: &Nodes,
+        limits: Bounds,
+    ) -> Result<(Vec<Part>, impl FnOnce(&[Frame]) -> Result<Vec<Outstanding>> + use<>)> {
+        let mut steps = Steps::new(nodes.db);
+        let places = Vec::from_iter(
+            self.items.iter().map(|item| steps.add(if let Item::Blind(sends) = item { sends } else { &[] })),
+        );
+        let (parts, indexes) = steps.into_parts();
+        let part = |part: &crate::txn::Part| {
+            let (wire, node) = (part.to_run(None), nodes.routes.nodes.iter().position(|node| node.id == part.node)?);
+            (wire.requests.len() < limits.node_request).then_some(Part {
+                node,
+                requests: wire.requests,
+                skip: wire.skip,
+            })
+        };
+        let parts = parts
+            .iter()
+            .map(part)
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::Aborted(Box::new(Limit::NodeRequest.into())))?;
+        let finish = move |replies: &[Frame]| {
+            let frames = indexes.frames_of(replies.iter().copied())?;
+            let output = |place: std::ops::Range<usize>| {
+                Output::Replies(frames[place].iter().map(|frame| frame.to_reply()).collect())
             };
-            Ok(result.unwrap_or_else(Value::from))
+            Ok(assemble(self.pieces, places.into_iter().map(output).collect()))
         };
-        self.pieces.into_iter().map(value).collect()
+        Ok((parts, finish))
     }
+}
+
+/// What a queue and its watches can touch.
+pub fn targets<'a>(nodes: &Nodes, commands: impl Iterator<Item = Command<'a>>, guard: Option<&Guard>) -> Vec<Target> {
+    let (routes, watched) = (&nodes.routes, guard.into_iter().flat_map(|guard| &guard.watched.keys));
+    let mut targets = footprint::of_commands(routes, commands, true);
+    targets.extend(watched.map(|(db, key)| footprint::of_key(routes, *db, key, routes.ring().locate(*db, key), false)));
+    if targets.len() > crate::txn::MAX_TARGETS {
+        Target::widen_all(&mut targets);
+    }
+    targets
+}
+
+fn assemble(pieces: Vec<Piece>, outputs: Vec<Output>) -> Vec<Outstanding> {
+    let value = |(piece, output)| {
+        let result = match (piece, output) {
+            (Piece::Afterwards(plan), _) => return Err(plan),
+            (Piece::Ready(result), _) => result,
+            (Piece::Merged(finish), Output::Replies(replies)) => {
+                finish(&Vec::from_iter(replies.iter().map(Reply::frame).map(Ok)))
+            }
+            (_, output) => Ok(output.into_value()),
+        };
+        Ok(result.unwrap_or_else(Value::from))
+    };
+    pieces.into_iter().zip(outputs).map(value).collect()
 }

@@ -3,27 +3,43 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use tokio::sync::oneshot;
+
+use super::errands::Errands;
 use super::pending::{Books, Pending};
+use super::sponsor::{DataSponsor, Fellowship};
 use super::waiter::{ReplyRouter, SharedLink, Waiter};
-use crate::backend::{Allowance, Link, Pool, Purpose, Tally, Upstream};
+use crate::backend::{Allowance, Link, Pool, Purpose, Sponsor, Tally, Upstream};
 use crate::command::Flags;
 use crate::error::LinkError;
+use crate::plan::PerNode;
 use crate::resp::Protocol;
 use crate::resp::requests::PING;
+use crate::session::{Client, Writing};
+use crate::txn::NodeId;
 
 /// Past so many, clients of a node that limits its replies share links after all.
 const MAX_UNSHARED: usize = 256;
 /// In microseconds.
 const MAX_IDLE_TIME: u64 = 60_000_000;
+/// For so many microseconds after a node has taken a command, it is not asked beforehand whether it will again.
+const TRUST_TIME: u64 = 1_000_000;
 
 pub struct NodeLinks {
+    pub id: NodeId,
     pub upstream: Arc<Upstream>,
     pub pool: Rc<Pool>,
     pub tally: Rc<RefCell<Tally>>,
     /// Stands for this node in a client's set of written nodes. Nodes may share a bit.
     pub bit: u64,
+    pub errands: Rc<Errands>,
     books: Rc<Books>,
+    sponsor: Rc<dyn Sponsor>,
+    cache_lease: Arc<AtomicU64>,
+    /// The ids of the commands that it has lately taken in a transaction, each with the time.
+    taken: RefCell<Vec<(u16, u64)>>,
     /// One for each protocol and database in use, unless clients are kept apart.
     shared: RefCell<Vec<Shared>>,
     /// The node hangs up on a connection for the size of its replies, which must cost only the client that asked for
@@ -39,10 +55,22 @@ struct Shared {
 }
 
 impl NodeLinks {
-    pub fn new(upstream: Arc<Upstream>, books: Rc<Books>, allowance: Arc<Allowance>) -> Rc<Self> {
+    pub fn new(
+        upstream: Arc<Upstream>,
+        books: Rc<Books>,
+        allowance: Arc<Allowance>,
+        fellowship: &Fellowship,
+    ) -> Rc<Self> {
         thread_local!(static NEXT_BIT: Cell<u64> = const { Cell::new(1) });
+        let id = NodeId::named(upstream.name());
+        let sponsor = Rc::new(DataSponsor { marks: fellowship.marks.clone(), node: id });
         let links = Self {
-            pool: Pool::new(upstream.clone(), allowance),
+            id,
+            pool: Pool::new(upstream.clone(), allowance, sponsor.clone()),
+            sponsor,
+            errands: Rc::default(),
+            cache_lease: fellowship.leases.of(id),
+            taken: RefCell::default(),
             upstream,
             tally: Rc::default(),
             bit: NEXT_BIT.replace(NEXT_BIT.get().rotate_left(1)),
@@ -58,12 +86,18 @@ impl NodeLinks {
     #[inline(always)]
     pub fn forward(&self, pending: Pending, request: &[u8], protocol: Protocol, db: u32) {
         if pending.spec.flags.has(Flags::WRITE) {
-            pending.client.wrote_to.update(|nodes| nodes | self.bit);
+            self.note_write(&pending.client);
         }
         match self.link(pending.client.id, protocol, db) {
             Ok(link) => link.send(request, 0, Waiter::Client(pending)),
             Err(error) => self.books.fail(pending, request, &error.into()),
         }
+    }
+
+    #[inline(always)]
+    pub fn note_write(&self, client: &Client) {
+        client.wrote_to.update(|nodes| nodes | self.bit);
+        client.writing.update(|writing| writing.and(Writing::On(self.id.0)));
     }
 
     /// The link for a client's next request, which keeps its order with that client's earlier ones.
@@ -78,6 +112,25 @@ impl NodeLinks {
 
     pub fn shared_links(&self) -> Vec<Rc<SharedLink>> {
         self.shared.borrow().iter().map(|it| &it.link).filter(|link| !link.is_closed()).cloned().collect()
+    }
+
+    /// What must end before nothing that this worker has let in so far can still run on the node.
+    pub fn earlier_work(&self) -> (PerNode<oneshot::Receiver<()>>, impl Future<Output = ()> + use<>) {
+        (self.shared.borrow().iter().filter_map(|it| it.link.barrier()).collect(), self.errands.earlier())
+    }
+
+    pub fn has_taken(&self, command: u16, now: u64) -> bool {
+        self.taken.borrow().iter().any(|&(id, at)| id == command && now.saturating_sub(at) < TRUST_TIME)
+    }
+
+    pub fn note_taken(&self, command: u16, now: u64) {
+        self.taken.borrow_mut().retain(|(id, _)| *id != command);
+        self.taken.borrow_mut().push((command, now));
+    }
+
+    /// Whether this proxy would have heard of another's transaction on the node.
+    pub fn may_use_cache(&self) -> bool {
+        self.books.clock.now() < self.cache_lease.load(Relaxed)
     }
 
     /// Opens the links that clients of `db` will need, and `with_pool` some to lend.
@@ -139,10 +192,10 @@ impl NodeLinks {
     #[cold]
     fn open(&self, protocol: Protocol, db: u32, users: Option<Vec<u64>>) -> Result<Rc<SharedLink>, LinkError> {
         self.pool.check_reachable().inspect_err(|_| self.tally.borrow_mut().errors += 1)?;
-        let owner = ReplyRouter { books: self.books.clone(), tally: self.tally.clone() };
+        let owner = ReplyRouter { books: self.books.clone(), tally: self.tally.clone(), sponsor: self.sponsor.clone() };
         let link = Link::open(self.upstream.clone(), Purpose::Shared, protocol, db, owner);
         let mut shared = self.shared.borrow_mut();
-        shared.retain(|it| !it.link.is_closed());
+        shared.retain(|it| !it.link.is_closed() || it.link.backlog() > 0);
         shared.push(Shared { link: link.clone(), users, used_at: self.books.clock.now() });
         Ok(link)
     }

@@ -6,8 +6,8 @@ use super::routes::Routes;
 use super::waiter::{SharedLink, exchange};
 use crate::backend::success;
 use crate::command::{Command, Flags};
-use crate::error::{Error, LinkError, Result};
-use crate::resp::requests::{request, transaction};
+use crate::error::{LinkError, Result};
+use crate::resp::requests::request;
 use crate::resp::{Protocol, Reply};
 use crate::session::Client;
 
@@ -27,6 +27,11 @@ impl Nodes {
         Self { routes, client: client.clone(), protocol, db: command.db, writes }
     }
 
+    /// For work that is no client's.
+    pub fn of_proxy(routes: Rc<Routes>) -> Self {
+        Self { routes, client: Rc::default(), protocol: Protocol::Resp2, db: 0, writes: false }
+    }
+
     pub fn locate(&self, key: &[u8]) -> usize {
         self.routes.ring().locate(self.db, key)
     }
@@ -35,7 +40,7 @@ impl Nodes {
     pub fn link(&self, node: usize, db: u32) -> Result<Rc<SharedLink>, LinkError> {
         let links = &self.routes.nodes[node];
         if self.writes {
-            self.client.wrote_to.update(|nodes| nodes | links.bit);
+            links.note_write(&self.client);
         }
         links.link(self.client.id, self.protocol, db)
     }
@@ -43,16 +48,6 @@ impl Nodes {
     /// Sends one command to a node at once. An error reply is an `Err`.
     pub fn ask(&self, node: usize, args: &[&[u8]]) -> impl Future<Output = Result<Reply>> + use<> {
         self.send(node, self.db, &request(args), 0)
-    }
-
-    /// The same for commands that run as one transaction. It fails if any of them does.
-    pub fn ask_atomically(&self, node: usize, commands: &[Vec<u8>]) -> impl Future<Output = Result<Reply>> + use<> {
-        let asked = self.send(node, self.db, &transaction(commands), commands.len() + 1);
-        async {
-            let replies = asked.await?;
-            let failed = replies.frame().items().find_map(Error::of_reply);
-            failed.map_or(Ok(replies), Err)
-        }
     }
 
     /// The same for requests in wire form, which get `skip` replies before the one that counts.

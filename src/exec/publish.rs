@@ -14,7 +14,7 @@ use crate::glob;
 use crate::plan::pubsub::Request;
 use crate::pubsub::{Census, Hub, notification};
 use crate::resp::Value;
-use crate::session::{Client, SubscriptionKind as Kind};
+use crate::session::SubscriptionKind as Kind;
 
 /// How long the workers of every proxy get to subscribe on a node that has come back, before it carries messages.
 const SETTLING: Duration = Duration::from_secs(1);
@@ -31,13 +31,9 @@ pub fn start(request: Request, command: Command, nodes: Nodes, hub: &Rc<Hub>, ce
             Work::in_order(&nodes.client, command, move |command| Ok(hub.unsubscribe(&client, kind, &names(command))))?
         }
         Request::Publish(kind, node) => {
-            let subject = notification::subject(command.arg(1), command.arg(2)).filter(|_| node.is_none());
-            // Subscribers would take it for news of that key.
-            if subject.is_some_and(|(_, key)| account.as_ref().is_some_and(|account| !account.reaches_key(key))) {
-                return Err(Error::KeyDenied);
-            }
+            let subject = notification::subject(command.arg(1), command.arg(2));
             let node = node.or(subject.map(|(db, key)| nodes.routes.ring().locate(db, key)));
-            publish(command, kind, node.unwrap_or_else(|| settled_node(&nodes.routes)), nodes, census)
+            on_node(command, kind, node.unwrap_or_else(|| settled_node(&nodes.routes)), &nodes, census)?.into()
         }
         Request::Channels(kind) => {
             let is_wanted = |name: &[u8]| command.request.get(2).is_none_or(|pattern| glob::matches(pattern, name));
@@ -52,12 +48,19 @@ pub fn start(request: Request, command: Command, nodes: Nodes, hub: &Rc<Hub>, ce
 }
 
 /// The node counts each subscribed lane once. The client is told of this proxy's clients in their place.
-pub fn on_node(command: Command, kind: Kind, node: usize, routes: &Rc<Routes>, census: &Arc<Census>) -> Round {
+pub fn on_node(command: Command, kind: Kind, node: usize, nodes: &Nodes, census: &Arc<Census>) -> Result<Round> {
+    let subject = notification::subject(command.arg(1), command.arg(2)).filter(|_| kind != Kind::Shard);
+    // Subscribers would take it for news of that key.
+    if subject
+        .is_some_and(|(_, key)| nodes.client.session.borrow().account.as_ref().is_some_and(|it| !it.reaches_key(key)))
+    {
+        return Err(Error::KeyDenied);
+    }
     let (census, channel) = (census.clone(), command.arg(1).to_vec());
     let before = census.audience(kind, &channel);
-    Round::checked(routes, copies(command.request, [node]), false, move |replies, _| {
+    Ok(Round::checked(&nodes.routes, copies(command.request, [node]), false, move |replies, _| {
         Ok(census.receivers(kind, &channel, before, replies[0].int().unwrap_or_default()).into())
-    })
+    }))
 }
 
 fn names(command: Command<'_>) -> Vec<&[u8]> {
@@ -67,33 +70,4 @@ fn names(command: Command<'_>) -> Vec<&[u8]> {
 /// One node for all channels keeps the order of messages across them.
 fn settled_node(routes: &Routes) -> usize {
     routes.nodes.iter().position(|node| node.upstream.has_been_up_for(SETTLING)).unwrap_or_else(|| routes.any_node())
-}
-
-fn publish(command: Command, kind: Kind, node: usize, nodes: Nodes, census: &Arc<Census>) -> Work {
-    // Whoever gets the message must find what the client wrote before it, on any node.
-    if nodes.client.in_flight() > nodes.client.publishing.get() {
-        let census = census.clone();
-        return Work::steps(command, async move |command| {
-            on_node(command, kind, node, &nodes.routes, &census).run(&nodes).await
-        });
-    }
-    let (Round { parts, finish }, in_flight) =
-        (on_node(command, kind, node, &nodes.routes, census), InFlight::new(nodes.client));
-    Round::new(parts, move |answers| (finish(answers), in_flight).0).into()
-}
-
-/// Counts a PUBLISH among its client's commands in flight, however it ends.
-struct InFlight(Rc<Client>);
-
-impl InFlight {
-    fn new(client: Rc<Client>) -> Self {
-        client.publishing.update(|count| count + 1);
-        Self(client)
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.publishing.update(|count| count - 1);
-    }
 }

@@ -44,11 +44,11 @@ impl Round {
     }
 
     /// Sends the parts, and finishes `pending` when the last has been answered.
-    pub fn send(self, nodes: &Nodes, books: &Books, request: Request, pending: Pending) {
-        let links = match self.links(nodes) {
+    pub fn send(self, nodes: &Nodes, books: &Books, request: &[u8], pending: Pending) {
+        let links = match links(&self.parts, nodes) {
             Ok(links) if !links.is_empty() => links,
-            Ok(_) => return books.finish_with(pending, request.bytes(), (self.finish)(&[])),
-            Err(error) => return books.fail(pending, request.bytes(), &error),
+            Ok(_) => return books.finish_with(pending, request, (self.finish)(&[])),
+            Err(error) => return books.fail(pending, request, &error),
         };
         let waiters = Gathering::waiters(links.len(), loggable(request), self.finish, pending);
         for ((part, link), waiter) in self.parts.iter().zip(links).zip(waiters) {
@@ -58,16 +58,18 @@ impl Round {
 
     /// Runs the round as one step of a longer command.
     pub async fn run(self, nodes: &Nodes) -> Result {
-        let links = self.links(nodes)?;
-        let replies =
-            join_all(self.parts.iter().zip(&links).map(|(part, link)| exchange(link, &part.requests, part.skip)));
-        (self.finish)(&answers(&replies.await))
+        (self.finish)(&answers(&send_all(&self.parts, nodes).await?))
     }
+}
 
-    /// If a node is known to be down, no part is sent.
-    fn links(&self, nodes: &Nodes) -> Result<PerNode<Rc<SharedLink>>> {
-        self.parts.iter().map(|part| Ok(nodes.link(part.node, nodes.db)?)).collect()
-    }
+pub async fn send_all(parts: &[Part], nodes: &Nodes) -> Result<Vec<Result<Reply>>> {
+    Ok(join_all(parts.iter().zip(links(parts, nodes)?).map(|(part, link)| exchange(&link, &part.requests, part.skip)))
+        .await)
+}
+
+/// If a node is known to be down, no part is sent.
+fn links(parts: &[Part], nodes: &Nodes) -> Result<PerNode<Rc<SharedLink>>> {
+    parts.iter().map(|part| Ok(nodes.link(part.node, nodes.db)?)).collect()
 }
 
 /// The client's own request, for each of `nodes`.

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use super::node_links::NodeLinks;
 use super::pending::Books;
+use super::sponsor::Fellowship;
 use crate::backend::{Allowance, Placement, Roster, Upstream};
 use crate::plan::{Audience, PerNode};
 use crate::ring::Ring;
 use crate::topology::Topology;
+use crate::txn::NodeId;
 
 pub struct Routes {
     pub topology: Arc<Topology>,
@@ -57,13 +59,14 @@ pub struct Router {
     links: RefCell<Vec<Rc<NodeLinks>>>,
     books: Rc<Books>,
     allowance: Arc<Allowance>,
+    fellowship: Fellowship,
 }
 
 impl Router {
-    pub fn new(roster: Rc<Roster>, books: Rc<Books>, allowance: Arc<Allowance>) -> Self {
+    pub fn new(roster: Rc<Roster>, books: Rc<Books>, allowance: Arc<Allowance>, fellowship: Fellowship) -> Self {
         let serving = roster.serving();
         let routes = Rc::new(Routes { topology: serving.topology.clone(), nodes: Vec::new() }).into();
-        let router = Self { roster, routes, links: RefCell::default(), books, allowance };
+        let router = Self { roster, routes, links: RefCell::default(), books, allowance, fellowship };
         router.switch(serving, None);
         router
     }
@@ -78,13 +81,18 @@ impl Router {
         self.links.borrow().clone()
     }
 
+    /// Looks at the links to a node that serves.
+    pub fn with_links<T>(&self, node: NodeId, look: impl FnOnce(&NodeLinks) -> T) -> Option<T> {
+        self.routes.borrow().nodes.iter().find(|links| links.id == node).map(|links| look(links))
+    }
+
     /// Nodes that stay keep their links, and those of the others are closed.
     pub fn switch(&self, serving: Arc<Placement>, prepared: Option<Arc<Placement>>) {
         self.roster.set(serving.clone(), prepared);
         let mut old = self.links.take();
         let links_of = |node: Arc<Upstream>| {
             let kept = old.extract_if(.., |links| Arc::ptr_eq(&links.upstream, &node)).next();
-            kept.unwrap_or_else(|| NodeLinks::new(node, self.books.clone(), self.allowance.clone()))
+            kept.unwrap_or_else(|| NodeLinks::new(node, self.books.clone(), self.allowance.clone(), &self.fellowship))
         };
         let links: Vec<_> = self.roster.nodes().into_iter().map(links_of).collect();
         let nodes = links[..serving.upstreams.len()].to_vec();

@@ -44,12 +44,23 @@ impl Default for SlowlogSettings {
     }
 }
 
+/// The bytes that the requests which the proxy makes up may have.
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    /// As for a client's: in all, and in one argument.
+    pub size: usize,
+    pub bulk: usize,
+    /// A node hangs up on more in one transaction.
+    pub node_request: usize,
+}
+
 /// A worker's copy of all that can change besides the topology.
 pub struct Policy {
     pub settings: Arc<Settings>,
     pub knowledge: Arc<Knowledge>,
     pub accounts: Accounts,
     pub request_limits: RequestLimits,
+    pub bounds: Bounds,
 }
 
 impl Policy {
@@ -64,7 +75,14 @@ impl Policy {
             size: size.min(facts.request_limit).saturating_sub(REQUEST_MARGIN),
             inline: limits.inline_length,
         };
-        Self { accounts: Accounts::new(&settings.users, settings.protected_mode), request_limits, settings, knowledge }
+        let bounds = Bounds { size: request_limits.size, bulk: facts.bulk_limit, node_request: facts.request_limit };
+        Self {
+            accounts: Accounts::new(&settings.users, settings.protected_mode),
+            request_limits,
+            bounds,
+            settings,
+            knowledge,
+        }
     }
 
     #[inline]

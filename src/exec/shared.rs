@@ -3,21 +3,25 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::across::journal::Journal;
 use super::admin::AdminLine;
 use super::audit::Audit;
 use super::hot::Heard;
 use super::info::Reporter;
 use super::monitor::MonitorLines;
+use super::peers::Peers;
+use super::routes::Router;
 use super::script_memory::ScriptMemory;
 use super::settings::Settings;
 use super::slowlog::Slowlog;
+use super::sponsor::Fellowship;
 use super::stats::Meter;
 use crate::backend::Allowance;
+use crate::blocking::Lines;
 use crate::hotkeys::HotKeys;
 use crate::mailbox::Mailboxes;
 use crate::pubsub::Census;
 use crate::session::{Clients, FailedLogins};
+use crate::txn::Marks;
 
 #[derive(Clone)]
 pub struct Shared {
@@ -35,7 +39,9 @@ pub struct Shared {
     pub(super) heard: Arc<Heard>,
     pub(super) slowlog: Arc<Slowlog>,
     pub(super) monitor_lines: Arc<MonitorLines>,
-    pub(super) journal: Arc<Journal>,
+    pub(super) fellowship: Fellowship,
+    pub(super) routers: Arc<Mailboxes<Router>>,
+    pub(super) lines: Arc<Lines>,
 }
 
 impl Shared {
@@ -62,7 +68,18 @@ impl Shared {
             heard: Arc::default(),
             slowlog: Arc::default(),
             monitor_lines: Arc::default(),
-            journal: Arc::default(),
+            fellowship: Fellowship { marks: Marks::new(fastrand::u64(..)), leases: Arc::default() },
+            routers: Arc::new(Mailboxes::new(workers)),
+            lines: Arc::default(),
         }
+    }
+
+    pub fn marks(&self) -> &Marks {
+        &self.fellowship.marks
+    }
+
+    pub fn peers(&self) -> Peers {
+        let (Fellowship { marks, leases }, hot_keys) = (self.fellowship.clone(), self.hot_keys.clone());
+        Peers { marks, workers: self.routers.clone(), hot_keys, leases, started: self.started }
     }
 }

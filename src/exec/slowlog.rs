@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::settings::SlowlogSettings;
 use crate::command::{Connection, Serve, Spec};
-use crate::resp::{Frame, Request, Value, parse_int};
+use crate::resp::{Frame, Value, parse_int};
 use crate::session::Client;
 
 /// As in Redis.
@@ -96,8 +96,8 @@ impl SlowlogWriter {
 }
 
 /// As much of a request as is worth keeping for the log.
-pub fn loggable(request: Request) -> Vec<u8> {
-    request.bytes()[..request.bytes().len().min(2048)].to_vec()
+pub fn loggable(request: &[u8]) -> Vec<u8> {
+    request[..request.len().min(2048)].to_vec()
 }
 
 /// The arguments, with any that could hold a password left out.

@@ -7,7 +7,7 @@ use std::time::Instant;
 use smallvec::smallvec;
 
 use super::pending::{Books, Pending};
-use crate::backend::{Callback, Link, Owner, Tally, reply_channel};
+use crate::backend::{Callback, Link, Owner, Sponsor, Tally, reply_channel};
 use crate::error::{Error, Result};
 use crate::plan::PerNode;
 use crate::resp::{Frame, Reply};
@@ -69,6 +69,7 @@ impl Gathering {
 pub struct ReplyRouter {
     pub books: Rc<Books>,
     pub tally: Rc<RefCell<Tally>>,
+    pub sponsor: Rc<dyn Sponsor>,
 }
 
 impl Owner for ReplyRouter {
@@ -103,6 +104,10 @@ impl Owner for ReplyRouter {
     }
 
     fn push(&self, _: Frame) {}
+
+    fn sponsor(&self) -> Option<&dyn Sponsor> {
+        Some(&*self.sponsor)
+    }
 
     fn closed(&self) {}
 }

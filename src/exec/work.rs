@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use futures_util::future::LocalBoxFuture;
 
+use super::cluster::Placing;
 use super::nodes::Nodes;
 use super::pending::{Books, Pending};
 use super::round::Round;
@@ -19,6 +20,8 @@ pub enum Work {
     /// The request goes to this node as it is, and the reply back to the client.
     Forward(usize),
     Round(Round),
+    /// Work across nodes. It keeps its place in a pipeline: the client's next command waits only until it is placed.
+    Transaction(LocalBoxFuture<'static, Result>, Placing),
     /// They start when the client's earlier commands are done, its later ones wait for them, and they run to their
     /// end even if the client leaves.
     Steps(LocalBoxFuture<'static, Result>),
@@ -54,7 +57,7 @@ impl Work {
             Self::Done(value) => Ok(value),
             Self::Forward(node) => nodes.send(node, nodes.db, request.bytes(), 0).await.map(Value::from),
             Self::Round(round) => round.run(nodes).await,
-            Self::Steps(steps) | Self::Block(steps) => steps.await,
+            Self::Steps(steps) | Self::Block(steps) | Self::Transaction(steps, _) => steps.await,
         }
     }
 }
@@ -87,7 +90,7 @@ pub fn spawn(
     steps: LocalBoxFuture<'static, Result>,
     pending: Pending,
 ) {
-    let (books, client, request) = (books.clone(), pending.client.clone(), loggable(request));
+    let (books, client, request) = (books.clone(), pending.client.clone(), loggable(request.bytes()));
     client.activity.set(activity);
     let own_slots = usize::from(activity == Activity::Stepping);
     tokio::task::spawn_local(async move {

@@ -146,7 +146,7 @@ impl<'a> Connection<'a> {
         let mut rest = self.input.bytes();
         let (mut burst, mut taken) = (Burst::new(executor, client, &routes, &policy), 0);
         let stop = loop {
-            if client.activity.get() != Activity::Pipelining || client.paused.get() || client.ending() != Ending::No {
+            if client.activity.get() != Activity::Pipelining || client.is_paused() || client.ending() != Ending::No {
                 break Stop::Waits;
             }
             if taken == REQUESTS_PER_ROUND || !self.has_room() {

@@ -10,7 +10,7 @@ use crate::exec::{Admitted, Event, Executor, Policy, Routes, Turn};
 use crate::own_keys;
 use crate::plan::{self, Plan, Planned, Spread};
 use crate::resp::{Protocol, Request, Value};
-use crate::session::{self, Client, Ending};
+use crate::session::{self, Client, Ending, Pause};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dispatched {
@@ -43,7 +43,7 @@ impl Mode {
     fn of(client: &Client) -> Self {
         let session = client.session.borrow();
         Self {
-            db: session.db,
+            db: session.next_db(),
             protocol: session.protocol,
             is_plain: session.is_plain(),
             is_logged_in: session.account.is_some(),
@@ -54,7 +54,17 @@ impl Mode {
 impl<'a> Burst<'a> {
     #[inline]
     pub fn new(executor: &'a Rc<Executor>, client: &'a Rc<Client>, routes: &'a Rc<Routes>, policy: &'a Policy) -> Self {
-        Self { executor, client, routes, policy, batch: HashBatch::new(routes), mode: Mode::of(client) }
+        if client.in_flight() == 0 {
+            client.writing.take();
+        }
+        Self {
+            executor,
+            client,
+            routes,
+            policy,
+            batch: HashBatch::new(routes, &executor.sequencer),
+            mode: Mode::of(client),
+        }
     }
 
     #[inline]
@@ -171,13 +181,16 @@ impl<'a> Burst<'a> {
 
     /// Returns whether the command has joined an open transaction.
     fn queue(&self, command: Command) -> Result<bool> {
-        let joins =
-            plan::check_queueable(command, &self.client.session.borrow(), &self.policy.rules(&self.routes.topology));
+        let rules = self.policy.rules(&self.routes.topology);
+        let joins = plan::check_queueable(command, &self.client.session.borrow(), &rules);
         if !joins.inspect_err(|error| self.audit_refusal(command, error))? {
             return Ok(false);
         }
         self.executor.monitors.show(self.client, command);
-        self.client.session.borrow_mut().queue.iter_mut().for_each(|queue| queue.push(command));
+        if let Some(queue) = &mut self.client.session.borrow_mut().queue {
+            queue.push(command);
+            queue.db = plan::selected_by(command, &rules).or(queue.db);
+        }
         Ok(true)
     }
 
@@ -294,11 +307,9 @@ impl Drop for Burst<'_> {
 }
 
 fn pause(client: &Rc<Client>, delay: Duration) {
-    let client = client.clone();
-    client.paused.set(true);
+    let pause = Pause::new(client);
     tokio::task::spawn_local(async move {
         tokio::time::sleep(delay).await;
-        client.paused.set(false);
-        client.wake();
+        drop(pause);
     });
 }

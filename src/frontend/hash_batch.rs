@@ -1,12 +1,16 @@
 //! Plain commands that have been taken, and wait a moment for their node: keys are cheaper to hash several at a time.
 
-use crate::exec::{Pending, Routes};
+use std::rc::Rc;
+
+use crate::command::Flags;
+use crate::exec::{Pending, Routes, Sequencer};
 use crate::resp::Protocol;
 use crate::ring::LANES;
 
 /// It must be flushed before its client does anything else, and before the requests' buffer is given up.
 pub struct HashBatch<'a> {
-    routes: &'a Routes,
+    routes: &'a Rc<Routes>,
+    sequencer: &'a Rc<Sequencer>,
     keys: [&'a [u8]; LANES],
     commands: [Option<(&'a [u8], Pending)>; LANES],
     len: usize,
@@ -14,8 +18,8 @@ pub struct HashBatch<'a> {
 
 impl<'a> HashBatch<'a> {
     #[inline]
-    pub fn new(routes: &'a Routes) -> Self {
-        Self { routes, keys: [&[]; LANES], commands: [const { None }; LANES], len: 0 }
+    pub fn new(routes: &'a Rc<Routes>, sequencer: &'a Rc<Sequencer>) -> Self {
+        Self { routes, sequencer, keys: [&[]; LANES], commands: [const { None }; LANES], len: 0 }
     }
 
     /// Returns whether it is now full.
@@ -33,8 +37,12 @@ impl<'a> HashBatch<'a> {
             return;
         }
         let nodes = self.routes.ring().locate_several(db, &self.keys[..self.len]);
-        for (command, node) in self.commands[..self.len].iter_mut().zip(nodes) {
-            if let Some((request, pending)) = command.take() {
+        let is_any_marked = self.sequencer.marks.any();
+        for ((command, node), key) in self.commands[..self.len].iter_mut().zip(nodes).zip(self.keys) {
+            let Some((request, pending)) = command.take() else { continue };
+            if is_any_marked || pending.spec.flags.has(Flags::WAKES) || pending.client.held_back.get() > 0 {
+                self.sequencer.forward(pending, request, key, (self.routes, node), (protocol, db));
+            } else {
                 self.routes.nodes[node].forward(pending, request, protocol, db);
             }
         }

@@ -4,6 +4,7 @@
 //! so a request never crosses threads. On a worker, `connection` reads a client's bytes and writes its replies, and
 //! `dispatch` takes each request through its phases.
 
+mod attendance;
 mod connection;
 mod cutover;
 mod dispatch;

@@ -9,15 +9,22 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
+use super::attendance::Attending;
 use super::worker::{self, Worker};
 use super::{connection, cutover, upkeep};
-use crate::backend::{Connector, Fleet, Placement};
+use crate::backend::{Connector, Fleet, Placement, Upstream};
 use crate::exec::{Admin, Executor, Finding, Holder, Policy, Settings, Shared, Stats};
 use crate::hotkeys::HotKeys;
 use crate::mailbox::Mailboxes;
 use crate::net::{Incoming, Moment, ServerTls};
 use crate::session::{Ending, FailedLogins};
 use crate::topology::{PausedKeys, Topology};
+use crate::txn::{InDoubt, Verdict};
+
+/// How long a cut-over waits for a node at a new address to be found up.
+const NEW_ADDRESS_WAIT: Duration = Duration::from_millis(200);
+/// How long a start waits for the moves in the journals, besides the time that the nodes get to answer.
+const JOURNAL_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Proxy {
     /// Cancelled when [`Self::drain`] begins.
@@ -25,6 +32,7 @@ pub struct Proxy {
     shared: Shared,
     settings: ArcSwap<Settings>,
     fleet: Fleet,
+    attending: Attending,
     workers: Mailboxes<Worker>,
     stop: CancellationToken,
 }
@@ -32,9 +40,11 @@ pub struct Proxy {
 impl Proxy {
     /// Starts the workers and the nodes' monitors, which run on the caller's runtime.
     pub async fn start(settings: Settings, topology: Arc<Topology>, connector: Connector) -> io::Result<Arc<Self>> {
+        let shared = Shared::new(&settings);
         let proxy = Arc::new(Self {
             draining: CancellationToken::new(),
-            shared: Shared::new(&settings),
+            attending: Attending::new(shared.marks().clone()),
+            shared,
             fleet: Fleet::new(connector, topology),
             workers: Mailboxes::new(settings.workers),
             stop: CancellationToken::new(),
@@ -49,9 +59,19 @@ impl Proxy {
                 tokio::task::spawn_local(upkeep::run(worker.clone()));
                 this.workers.serve(index, worker);
             };
-            worker::spawn(index, proxy.stop.clone(), start).inspect_err(|_| proxy.halt())?;
+            worker::spawn(format!("worker-{index}"), proxy.stop.clone(), start).inspect_err(|_| proxy.halt())?;
         }
         tokio::spawn(proxy.stop.clone().run_until_cancelled_owned(proxy.clone().follow_nodes()));
+        proxy.attend();
+        let (peers, attendance, limit) =
+            (proxy.shared.peers(), proxy.attending.subscribe(), proxy.settings.load().connect_timeout);
+        let start = move || drop(tokio::task::spawn_local(peers.run(attendance)));
+        worker::spawn("peers".into(), proxy.stop.clone(), start).inspect_err(|_| proxy.halt())?;
+        proxy.attending.join(proxy.placement().upstreams.iter(), limit).await;
+        let journals =
+            proxy.workers.await_some(|worker| worker == 0, |worker| worker.executor.recovery().finish_journals());
+        // What takes longer is finished in the background.
+        let _ = tokio::time::timeout(limit + JOURNAL_WAIT, journals).await;
         Ok(proxy)
     }
 
@@ -82,6 +102,16 @@ impl Proxy {
 
     pub async fn audit(&self) -> Vec<Finding> {
         self.shared.audit.findings().await
+    }
+
+    /// The transactions that wait for a node, the oldest first.
+    pub fn in_doubt(&self) -> Vec<InDoubt> {
+        self.shared.marks().in_doubt()
+    }
+
+    /// Returns false if no such transaction is unfinished.
+    pub fn resolve(&self, transaction: u64, verdict: Verdict) -> bool {
+        self.shared.marks().resolve(transaction, verdict)
     }
 
     pub fn set_admin(&self, admin: Weak<dyn Admin>) {
@@ -139,6 +169,10 @@ impl Proxy {
         Worker::new(index, executor, self.shared.meter.clone(), self.stop.clone())
     }
 
+    fn attend(&self) {
+        self.attending.follow(self.fleet.connector.name(), &self.placement());
+    }
+
     fn policy(&self) -> Policy {
         Policy::new(self.settings.load_full(), self.fleet.knowledge.load_full())
     }
@@ -162,6 +196,8 @@ impl Proxy {
     pub async fn prepare(&self, next: Arc<Topology>) {
         let next = self.fleet.place(next);
         self.fleet.meet(&next, self.settings.load().connect_timeout).await;
+        self.attending.set_prepared(Some(next.clone()));
+        self.attend();
         let prepare = move |worker: &Rc<Worker>| {
             let (executor, next) = (worker.executor.clone(), next.clone());
             async move { executor.prepare(next).await }
@@ -173,6 +209,8 @@ impl Proxy {
         self.workers
             .on_each(|worker| cutover::serve_by(&worker.executor, worker.executor.router.roster.serving()))
             .await;
+        self.attending.set_prepared(None);
+        self.attend();
         self.fleet.forget_others();
     }
 
@@ -191,6 +229,7 @@ impl Proxy {
 
     pub async fn hold(&self) {
         self.workers.await_each(|worker| cutover::hold(&worker.executor, Holder::Cutover)).await;
+        self.attending.settle(&self.placement()).await;
     }
 
     /// Serves again, except for the keys that `next` moves.
@@ -205,7 +244,14 @@ impl Proxy {
     pub async fn release(&self, topology: Arc<Topology>) {
         let changed = topology.layout() != self.placement().topology.layout();
         let next = changed.then(|| self.fleet.place(topology));
-        next.iter().for_each(|next| self.fleet.adopt(next.clone()));
+        if let Some(next) = &next {
+            let before = self.placement();
+            self.fleet.adopt(next.clone());
+            self.attending.set_prepared(None);
+            self.attend();
+            let is_new = |node: &&Arc<Upstream>| !before.upstreams.iter().any(|known| Arc::ptr_eq(known, node));
+            self.fleet.until_up(next.upstreams.iter().filter(is_new), NEW_ADDRESS_WAIT).await;
+        }
         self.workers.await_each(move |worker| cutover::release(worker.executor.clone(), next.clone())).await;
         if changed {
             self.fleet.forget_others();
@@ -216,6 +262,7 @@ impl Proxy {
         let renamed = self.fleet.connector.name() != name;
         self.fleet.connector.set_identity(name, valid_until);
         if renamed {
+            self.attend();
             self.workers.await_each(|worker| cutover::drop_links(worker.executor.clone())).await;
             self.placement().upstreams.iter().for_each(|upstream| upstream.suspect());
         }

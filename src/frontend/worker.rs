@@ -32,9 +32,9 @@ impl Worker {
 }
 
 /// Starts a thread whose runtime runs the tasks that `start` spawns, until `stop`.
-pub fn spawn(index: usize, stop: CancellationToken, start: impl FnOnce() + Send + 'static) -> io::Result<()> {
+pub fn spawn(name: String, stop: CancellationToken, start: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let (started, starting) = std::sync::mpsc::sync_channel(1);
-    std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+    std::thread::Builder::new().name(name).spawn(move || {
         // Every task yields when it has had its share, so the runtime need not look for I/O between them.
         let built = tokio::runtime::Builder::new_current_thread()
             .enable_all()

@@ -1,6 +1,6 @@
 //! Commands with keys that cannot simply be cut up by node.
 
-use super::rules::{Rules, timeout_in_millis, timeout_in_seconds};
+use super::rules::{Rules, database, timeout_in_millis, timeout_in_seconds};
 use super::spread::Spread;
 use super::{Across, Blocking, Plan, Planned, sort};
 use crate::command::{Block, Command, Serve, StreamRead, is_option};
@@ -18,7 +18,7 @@ fn place(command: Command, rules: &Rules) -> Result<(Spread, Option<Across>), Us
     let (ring, db) = (rules.ring(), command.db);
     let across = match command.spec.serve {
         Serve::Copy => {
-            let to_db = copy_database(command, rules)?;
+            let to_db = copy_database(command, rules.databases)?;
             let spread = Spread::of(ring, [(db, command.arg(1)), (to_db, command.arg(2))]);
             return Ok((spread, Some(Across::Copy { to_db })));
         }
@@ -29,7 +29,7 @@ fn place(command: Command, rules: &Rules) -> Result<(Spread, Option<Across>), Us
         }
         Serve::Sort => {
             let patterns = sort::patterns(command);
-            return Ok((sort::spread(command, &patterns, rules), Some(Across::Sort { patterns })));
+            return Ok((sort::spread(command, &patterns, rules.topology), Some(Across::Sort { patterns })));
         }
         Serve::Msetnx if command.request.len().is_multiple_of(2) => return Err(Usage::Arity(command.spec.name)),
         Serve::Msetnx => Some(Across::Msetnx),
@@ -45,17 +45,14 @@ fn place(command: Command, rules: &Rules) -> Result<(Spread, Option<Across>), Us
 
 fn decide(command: Command, spread: Spread, across: Option<Across>, rules: &Rules, queued: bool) -> Result<Plan> {
     spread.check_strict(command.spec.name, rules)?;
-    // Inside MULTI a node does not block.
-    if !queued && let Some(block) = blocking(command)? {
+    if let Some(block) = blocking(command)?.filter(|_| !queued) {
         return Ok(block);
     }
-    let refusal = |why| Err(Error::CrossNode { command: command.spec.name, why });
     match (spread, across) {
         (Spread::Keyless, _) => Ok(Plan::ForwardToAny),
         (Spread::Token(node) | Spread::Node(node), _) => Ok(Plan::Forward(node)),
-        _ if queued => refusal(Unsplittable::InMulti),
         (Spread::Nodes, Some(across)) => Ok(Plan::Across(across)),
-        (Spread::Nodes, None) => refusal(Unsplittable::Never),
+        (Spread::Nodes, None) => Err(Error::CrossNode { command: command.spec.name, why: Unsplittable::Never }),
     }
 }
 
@@ -75,12 +72,12 @@ fn blocking(command: Command) -> Result<Option<Plan>, Usage> {
 }
 
 /// `COPY source destination [DB db] [REPLACE]`
-fn copy_database(command: Command, rules: &Rules) -> Result<u32, Usage> {
+pub fn copy_database(command: Command, databases: u32) -> Result<u32, Usage> {
     let (request, mut db, mut index) = (command.request, command.db, 3);
     while index < request.len() {
         if is_option(request, index, "DB") && index + 1 < request.len() {
             index += 1;
-            db = rules.database(command, index)?;
+            db = database(command, index, databases)?;
         } else if !is_option(request, index, "REPLACE") {
             return Err(Usage::Syntax);
         }

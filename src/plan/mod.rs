@@ -26,11 +26,12 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+pub use keyed::copy_database;
 pub use merge::Merge;
-pub use rules::{CrossNode, Rules};
+pub use rules::{CrossNode, Rules, holders};
 pub use split::Shares;
 pub use spread::Spread;
-pub use transaction::check_queueable;
+pub use transaction::{check_queueable, selected_by};
 pub use view::View;
 
 use crate::command::{self, Command, Recipe, Serve};
@@ -81,7 +82,7 @@ pub enum Plan {
     Server(server::Request),
     Multi,
     Discard,
-    Watch(usize),
+    Watch,
     Unwatch,
     /// A plan for each queued command. `home` is the node of all their keys, if they have one.
     Exec {
@@ -158,7 +159,12 @@ pub fn plan(command: Command, session: &Session, rules: &Rules) -> Planned {
     }
 }
 
-/// A command that is `queued` by `MULTI` may neither block nor take steps with keys.
+/// For a command inside `MULTI`.
+pub fn plan_queued(command: Command, session: &Session, rules: &Rules) -> Result<Plan> {
+    plan_one(command, session, rules, true).plan
+}
+
+/// A command that is `queued` by `MULTI` does not block.
 fn plan_one(command: Command, session: &Session, rules: &Rules, queued: bool) -> Planned {
     let plan = match command.spec.serve {
         Serve::Split(split) => return split::plan(command, split, rules),

@@ -11,7 +11,9 @@ use crate::topology::Topology;
 /// What happens to a command whose keys share no token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CrossNode {
-    /// It is served in parts, each atomic on its node.
+    /// It runs as one step, which nobody sees half of.
+    Atomic,
+    /// What needs no node's reply first is served in parts, each atomic on its node.
     Split,
     /// It is refused, unless it is one of the commands that split without changing their meaning.
     Strict,
@@ -41,9 +43,13 @@ impl<'a> Rules<'a> {
 
     /// The database that an argument names.
     pub fn database(&self, command: Command, index: usize) -> Result<u32, Usage> {
-        let db = command.request.int(index).filter(|&db| i32::try_from(db).is_ok()).ok_or(Usage::NotAnInteger)?;
-        u32::try_from(db).ok().filter(|&db| db < self.databases).ok_or(Usage::NoSuchDatabase)
+        database(command, index, self.databases)
     }
+}
+
+pub fn database(command: Command, index: usize, databases: u32) -> Result<u32, Usage> {
+    let db = command.request.int(index).filter(|&db| i32::try_from(db).is_ok()).ok_or(Usage::NotAnInteger)?;
+    u32::try_from(db).ok().filter(|&db| db < databases).ok_or(Usage::NoSuchDatabase)
 }
 
 /// The nodes that hold keys of `db`.

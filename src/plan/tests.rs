@@ -23,7 +23,7 @@ fn planned_in(session: &Session, cross_node: CrossNode, line: &str) -> Planned {
 }
 
 fn planned(line: &str) -> Result<Plan> {
-    planned_in(&Session::default(), CrossNode::Split, line).plan
+    planned_in(&Session::default(), CrossNode::Atomic, line).plan
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_blocking_command_does_not_block_inside_multi() {
     assert!(matches!(planned("BLPOP in1 0.5"), Ok(Plan::Block { timeout, .. }) if timeout.as_millis() == 500));
     let mut session = Session::default();
     session.queue.get_or_insert_default().push(command("BLPOP in1 0.5").view());
-    let Ok(Plan::Exec { plans, home }) = planned_in(&session, CrossNode::Split, "EXEC").plan else { panic!() };
+    let Ok(Plan::Exec { plans, home }) = planned_in(&session, CrossNode::Atomic, "EXEC").plan else { panic!() };
     assert!(matches!(plans[..], [Ok(Plan::Forward(1))]) && home == Spread::Token(1));
 }
 

@@ -1,11 +1,10 @@
 //! MULTI, EXEC and WATCH, and what may be queued between the first two.
 
-use super::connection::Change;
 use super::rules::{CrossNode, Rules};
 use super::spread::Spread;
 use super::{Plan, Planned, plan_one};
 use crate::command::{Command, Connection, Flags, Recipe, Serve, Transaction, subcommands};
-use crate::error::{Error, Limit, Result, Unsplittable, Usage};
+use crate::error::{Error, Limit, Result, Usage};
 use crate::session::{Queue, Session};
 
 pub fn plan(command: Command, which: Transaction, session: &Session, rules: &Rules) -> Planned {
@@ -39,11 +38,8 @@ fn watch(command: Command, session: &Session, rules: &Rules) -> Planned {
     let earlier = session.watched_keys().take(1);
     let spread = Spread::of(rules.ring(), earlier.chain(command.keys().map(|key| (command.db, key))));
     let size = session.watched.as_ref().map_or(0, |watched| watched.size) + command.request.bytes().len();
-    let plan = spread.check_strict(command.spec.name, rules).and_then(|()| match spread.node() {
-        None => Err(Error::CrossNode { command: command.spec.name, why: Unsplittable::Watch }),
-        Some(_) if size > rules.max_transaction => Err(Limit::WatchedKeys.into()),
-        Some(node) => Ok(Plan::Watch(node)),
-    });
+    let fits = (size <= rules.max_transaction).then_some(Plan::Watch).ok_or(Limit::WatchedKeys.into());
+    let plan = spread.check_strict(command.spec.name, rules).and(fits);
     Planned { plan, spread }
 }
 
@@ -71,15 +67,19 @@ pub fn check_queueable(command: Command, session: &Session, rules: &Rules) -> Re
     Ok(true)
 }
 
+/// The database that a queued command chooses for those behind it.
+pub fn selected_by(command: Command, rules: &Rules) -> Option<u32> {
+    matches!(command.spec.serve, Serve::Connection(Connection::Select))
+        .then(|| rules.database(command, 1).ok())
+        .flatten()
+}
+
 fn check_command(command: Command, session: &Session, rules: &Rules) -> Result<()> {
     let planned = || plan_one(command, session, rules, true).plan;
     let mistake = match command.spec.serve {
         _ if command.spec.flags.has(Flags::NO_MULTI) => Usage::NotInMulti,
         Serve::Refused(reason) => return Err(Error::NotServed { command: command.spec.name, reason }),
         Serve::Proxy if subcommands::find(command.arg(1)).is_some_and(|it| it.changes_ring) => Usage::RingChangeInMulti,
-        Serve::Connection(Connection::Select) if matches!(planned(), Ok(Plan::Connection(Change::Select(db))) if db != command.db) => {
-            Usage::SelectInMulti
-        }
         Serve::Recipe(Recipe::LockAcquire) if matches!(planned(), Ok(Plan::Recipe { call, .. }) if call.wait.is_some()) => {
             Usage::LockWaitInMulti
         }

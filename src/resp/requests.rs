@@ -4,6 +4,7 @@ use super::write;
 
 pub const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 pub const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
+pub const DISCARD: &[u8] = b"*1\r\n$7\r\nDISCARD\r\n";
 pub const PING: &[u8] = b"*1\r\n$4\r\nPING\r\n";
 pub const UNWATCH: &[u8] = b"*1\r\n$7\r\nUNWATCH\r\n";
 

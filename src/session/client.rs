@@ -44,6 +44,46 @@ pub enum Blockage {
     Failed,
 }
 
+/// Where a client's unanswered writes may be.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Writing {
+    #[default]
+    Nowhere,
+    /// With the node's id.
+    On(u64),
+    Several,
+}
+
+impl Writing {
+    #[inline]
+    pub fn and(self, other: Self) -> Self {
+        if self == Self::Nowhere || self == other { other } else { Self::Several }
+    }
+
+    /// Whether a command that goes to `destination` is sure to come after them.
+    #[inline]
+    pub fn is_only(self, destination: Self) -> bool {
+        self == Self::Nowhere || (self == destination && self != Self::Several)
+    }
+}
+
+/// No request is taken from the client while this lives.
+pub struct Pause(Rc<Client>);
+
+impl Pause {
+    pub fn new(client: &Rc<Client>) -> Self {
+        client.pauses.update(|count| count + 1);
+        Self(client.clone())
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.0.pauses.update(|count| count - 1);
+        self.0.notify();
+    }
+}
+
 /// Times are in microseconds since the proxy started.
 #[derive(Default)]
 pub struct Client {
@@ -54,8 +94,6 @@ pub struct Client {
     pub outbox: RefCell<Outbox>,
     pub activity: Cell<Activity>,
     pub blockage: Cell<Blockage>,
-    /// The resize's brake is on it.
-    pub paused: Cell<bool>,
     /// It has a request that waits for a hold to end.
     pub held: Cell<bool>,
     /// It has closed its side, so it cannot be told from one that is gone.
@@ -64,8 +102,10 @@ pub struct Client {
     pub draining: Cell<bool>,
     /// The bits of the nodes that it has written to.
     pub wrote_to: Cell<u64>,
-    /// How many of its commands in flight are `PUBLISH`.
-    pub publishing: Cell<usize>,
+    pub writing: Cell<Writing>,
+    /// How many of its commands in flight have yet to be sent, and how many are transactions across nodes.
+    pub held_back: Cell<usize>,
+    pub transactions: Cell<usize>,
     pub connected_at: u64,
     pub active_at: Cell<u64>,
     /// Since when it has had no user.
@@ -80,6 +120,7 @@ pub struct Client {
     /// The connection is running or about to, so waking it would be wasted.
     pub awake: Cell<bool>,
     pub waker: RefCell<Option<Waker>>,
+    pauses: Cell<u32>,
     max_output: Cell<usize>,
     max_backlog: Cell<usize>,
     ending: Cell<Ending>,
@@ -105,6 +146,11 @@ impl Client {
 
     pub fn is_local(&self) -> bool {
         self.address().is_none_or(|address| address.to_canonical().is_loopback())
+    }
+
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.pauses.get() > 0
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -155,7 +201,8 @@ impl Client {
         if outbox.is_due() {
             self.wake();
         }
-        if self.activity.get() != Activity::Pipelining && outbox.in_flight() <= 1 {
+        let held_back = self.held_back.get();
+        if (self.activity.get() != Activity::Pipelining || held_back > 0) && outbox.in_flight() <= held_back + 1 {
             outbox.hurry();
             self.notify();
         }

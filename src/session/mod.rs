@@ -11,7 +11,7 @@ mod state;
 mod subscription;
 
 pub use account::{Account, Accounts, DEFAULT_USER, User};
-pub use client::{Activity, Blockage, Client, Clients, Ending};
+pub use client::{Activity, Blockage, Client, Clients, Ending, Pause, Writing};
 pub use failed_logins::FailedLogins;
 pub use outbox::Slot;
 pub use rights::{authorize, check_mode};

@@ -50,6 +50,8 @@ pub enum ReplyMode {
 pub struct Queue {
     pub commands: Vec<OwnedCommand>,
     pub size: usize,
+    /// What a queued `SELECT` has chosen for the commands behind it.
+    pub db: Option<u32>,
     /// A command was refused, so none may run.
     pub is_aborted: bool,
 }
@@ -90,6 +92,12 @@ impl Session {
             && self.queue.is_none()
             && self.replies == ReplyMode::On
             && !self.hears_of_others()
+    }
+
+    /// The database of its next command.
+    #[inline]
+    pub fn next_db(&self) -> u32 {
+        self.queue.as_ref().and_then(|queue| queue.db).unwrap_or(self.db)
     }
 
     /// Whether it is sent news of what other clients do.

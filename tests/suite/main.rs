@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary in front of real servers, with one plain Redis as the oracle.
 
+mod atomic;
 mod availability;
 mod clients;
 mod commands;

@@ -64,12 +64,21 @@ pub async fn run<O: Owner>(link: Rc<Link<O>>) {
     link.owner.set_time(Instant::now());
     let error = link.upstream.not_sent(cause).into();
     link.queued.take().drain(|waiter, request, _| link.owner.deliver(waiter, request, Err(&error)));
+    link.barriers.take();
     link.owner.closed();
 }
 
 async fn connect<O: Owner>(link: &Link<O>) -> Result<Connected, Cause> {
     // Boxed, because the handshake's state is large and the task outlives it by far.
-    let mut connecting = Box::pin(link.upstream.connect_link(link.protocol, link.db));
+    let mut connecting = Box::pin(async {
+        let Some(sponsor) = link.owner.sponsor() else {
+            return link.upstream.connect_link(link.protocol, link.db, "").await;
+        };
+        let vouching = sponsor.vouch();
+        let connected = link.upstream.connect_link(link.protocol, link.db, sponsor.name_ending()).await?;
+        let vouched = tokio::time::timeout(link.upstream.timeout(), vouching).await;
+        vouched.unwrap_or_else(|_| Err("the other proxies there could not be met in time".into())).map(|()| connected)
+    });
     poll_fn(|cx| {
         link.driver.borrow_mut().clone_from(cx.waker());
         let closed = link.closed.borrow().clone();
@@ -91,6 +100,7 @@ fn fail_in_flight<O: Owner>(link: &Link<O>, pipeline: Pipeline<O::Waiter>, cause
     pipeline.abandon(|waiter, request, may_have_run| {
         link.owner.deliver(waiter, request, Err(if may_have_run { &maybe_ran } else { &not_sent }));
     });
+    link.settle(0);
 }
 
 struct Driver<'a, O: Owner> {
@@ -189,6 +199,7 @@ impl<'a, O: Owner> Driver<'a, O> {
         }
         self.input.consume(self.input.len() - rest.len());
         self.pipeline.forget_answered();
+        link.settle(self.pipeline.len());
         Ok(())
     }
 
@@ -200,6 +211,7 @@ impl<'a, O: Owner> Driver<'a, O> {
                     self.progress = Instant::now();
                     self.probe = Some(self.progress);
                 }
+                self.link.admitted.update(|count| count + queued.len() as u64);
                 self.pipeline.admit(&mut queued);
             }
         }

@@ -5,10 +5,14 @@ mod pipeline;
 pub mod reply_wait;
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
+
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::oneshot;
 
 use self::pipeline::Batch;
 use super::upstream::Upstream;
@@ -23,8 +27,17 @@ pub trait Owner: 'static {
     fn set_time(&self, now: Instant);
     fn deliver(&self, waiter: Self::Waiter, request: &[u8], answer: Result<Frame, &Error>);
     fn push(&self, push: Frame);
+    fn sponsor(&self) -> Option<&dyn Sponsor>;
     /// The link is closed for good, and has failed all of its waiters.
     fn closed(&self);
+}
+
+/// Has a say in each new connection of a link.
+pub trait Sponsor {
+    /// Goes behind the proxy's name in the node's `CLIENT LIST`.
+    fn name_ending(&self) -> &'static str;
+    /// Called before the link connects. Once the node knows its name, nothing is written until the future agrees.
+    fn vouch(&self) -> LocalBoxFuture<'static, Result<(), Arc<str>>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +66,11 @@ pub struct Link<O: Owner> {
     patience: Cell<Option<Duration>>,
     id: Cell<Option<i64>>,
     in_flight_size: Cell<usize>,
+    /// How many sends have left the queue, and how many of those have been answered or failed.
+    admitted: Cell<u64>,
+    settled: Cell<u64>,
+    /// Each is dropped when so many are settled.
+    barriers: RefCell<VecDeque<(u64, oneshot::Sender<()>)>>,
 }
 
 impl<O: Owner> Link<O> {
@@ -70,6 +88,9 @@ impl<O: Owner> Link<O> {
             patience: Cell::new(Some(Duration::ZERO)),
             id: Cell::new(None),
             in_flight_size: Cell::new(0),
+            admitted: Cell::new(0),
+            settled: Cell::new(0),
+            barriers: RefCell::default(),
         });
         tokio::task::spawn_local(driver::run(link.clone()));
         link
@@ -122,6 +143,24 @@ impl<O: Owner> Link<O> {
     pub fn set_patience(&self, patience: Option<Duration>) {
         self.patience.set(patience);
         self.driver.borrow().wake_by_ref();
+    }
+
+    /// Resolves, with an error, when all that has been sent so far has been answered or has failed. `None` if it has.
+    pub fn barrier(&self) -> Option<oneshot::Receiver<()>> {
+        let sent = self.admitted.get() + self.queued.borrow().len() as u64;
+        (sent > self.settled.get()).then(|| {
+            let (sender, receiver) = oneshot::channel();
+            self.barriers.borrow_mut().push_back((sent, sender));
+            receiver
+        })
+    }
+
+    fn settle(&self, unanswered: usize) {
+        self.settled.set(self.admitted.get() - unanswered as u64);
+        let mut barriers = self.barriers.borrow_mut();
+        while barriers.front().is_some_and(|(sent, _)| *sent <= self.settled.get()) {
+            barriers.pop_front();
+        }
     }
 
     /// The bytes of the requests that have no reply yet.

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use crate::buffer::Buffer;
 use crate::error::Error;
 use crate::resp::Frame;
+use crate::resp::requests::DISCARD;
 
 /// One or more requests whose last reply somebody waits for.
 struct Entry<W> {
@@ -35,6 +36,10 @@ impl<W> Batch<W> {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len()
     }
 
     #[inline]
@@ -78,6 +83,10 @@ impl<W> Default for Pipeline<W> {
 impl<W> Pipeline<W> {
     pub fn is_empty(&self) -> bool {
         self.batch.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.batch.len()
     }
 
     pub fn size(&self) -> usize {
@@ -128,7 +137,7 @@ impl<W> Pipeline<W> {
         let request = &self.batch.bytes.bytes()[start..end];
         match self.cause.take() {
             // The client was told QUEUED long ago, so this is its only chance to learn what the node refused.
-            Some(cause) if reply.is_error("EXECABORT") => {
+            Some(cause) if reply.is_error("EXECABORT") || request.ends_with(DISCARD) => {
                 deliver(waiter, request, Err(&Error::Aborted(cause)));
             }
             _ => deliver(waiter, request, Ok(reply)),

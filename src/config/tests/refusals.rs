@@ -23,7 +23,7 @@ fn a_bad_value_gets_its_line_and_what_belongs_there() {
     assert_refused("limits:\n  memory: 1,5gb", 2, "limits.memory: expected a size with a unit");
     assert_refused("workers: 0", 1, "from 1 to 256");
     assert_refused("workers:\nhttp: off", 1, "it has no value");
-    assert_refused("cross_node: loose", 1, "one of split, strict");
+    assert_refused("cross_node: loose", 1, "one of atomic, split, strict");
     assert_refused("nodes:\n  - a:1\n  - b\n", 3, "no port");
     assert_refused("nodes:\n  - a:1\n  - weight: 2\n", 3, "either `address` or `sentinel`");
     assert_refused("hotkeys:\n  track: on\n  slots: 1", 3, "hotkeys.slots must be from 2");

@@ -1,163 +1,100 @@
-//! Reads over several nodes: one node runs the real command on scratch copies of the keys that it lacks.
+//! Commands that combine keys of several nodes.
 //!
-//! The copies are made, used and deleted in one transaction, so nobody else ever sees them.
+//! One node runs the real command: the destination's, or else the one with the most input. The inputs that it lacks
+//! are brought to it, and for an intersection or a difference only the members that can matter.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashSet;
 
 use futures_util::future::try_join_all;
 
-use crate::command::{Command, restore_ttl};
-use crate::error::{Error, Result, Unsplittable};
-use crate::exec::nodes::Nodes;
-use crate::own_keys;
-use crate::plan::sort::substitute;
-use crate::resp::requests::{request, transaction};
-use crate::resp::{Frame, RequestLimits};
+use super::inputs::{Input, delete, fill, scores_first, strings};
+use super::reader::{Reader, Staged};
+use crate::error::{Error, Result};
+use crate::resp::Value;
 
-/// In milliseconds.
-const SCRATCH_TTL: i64 = 60_000;
-/// What a key that is looked up costs: so many copies of its name in the commands that fetch it, and so many bytes more.
-const LOOKUP_COPIES: usize = 4;
-const LOOKUP_OVERHEAD: usize = 256;
+pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
+    let (command, name) = (reader.command, reader.command.spec.name);
+    let (stored, read): (Vec<_>, Vec<_>) =
+        command.spec.keys(command.request).partition(|&index| command.spec.writes_key(command.request, index));
+    if let (&[stored], &[read], true) = (&stored[..], &read[..], name.starts_with("geo") || name == "zrangestore") {
+        return select(reader, read, stored).await;
+    }
+    let mut seen = HashSet::new();
+    let keys = Vec::from_iter(read.iter().map(|&index| command.arg(index)).filter(|key| seen.insert(*key)));
+    let inputs = Input::measure(reader, &keys).await?;
+    // No member outside this input can be in the result.
+    let pivot = match &name[1..] {
+        rest if rest.starts_with("inter") => inputs.iter().min_by_key(|input| input.size),
+        rest if rest.starts_with("diff") => inputs.first(),
+        _ => None,
+    };
+    if matches!(name, "sunion" | "sinter" | "sdiff") {
+        let subtracts_itself = read[1..].iter().any(|&index| command.arg(index) == command.arg(1));
+        return combine_sets(reader, &inputs, pivot, name == "sdiff" && subtracts_itself).await.map(Staged::done);
+    }
 
-pub async fn gather(command: Command<'_>, nodes: &Nodes, limits: RequestLimits) -> Result {
-    let keys = command.spec.keys(command.request);
-    let stored = keys.clone().find(|&index| command.spec.writes_key(command.request, index));
-    let node = nodes.locate(command.arg(stored.or(keys.clone().next()).unwrap_or_default()));
-    let remote: Vec<_> = keys.filter(|&index| nodes.locate(command.arg(index)) != node).collect();
-    let mut scratch = Scratch::new(node, false, limits);
-    scratch.fetch(command, nodes, remote.iter().map(|&index| command.arg(index))).await?;
-    scratch.run(command, nodes, &remote).await
+    let load = |node: usize| inputs.iter().filter(|input| input.node == node).map(|input| input.size).sum::<u64>();
+    let busiest = || {
+        inputs.iter().map(|input| input.node).collect::<HashSet<_>>().into_iter().max_by_key(|&node| (load(node), node))
+    };
+    let home = stored.first().map(|&index| reader.locate(command.arg(index))).or_else(busiest).unwrap_or_default();
+    let remote = || inputs.iter().filter(|input| input.node != home);
+    let members = match pivot.filter(|pivot| remote().any(|input| input.size > pivot.size)) {
+        Some(pivot) => Some(pivot.members(reader).await?),
+        None => None,
+    };
+    let candidates = members.as_ref().map(|members| strings(members.frame()));
+    let copies = try_join_all(remote().map(|input| input.copy(reader, home, candidates.as_deref()))).await?;
+    let mut sends = Vec::from_iter(copies.into_iter().flatten());
+    let (real, renamed) =
+        (sends.len(), Vec::from_iter(read.into_iter().filter(|&index| reader.locate(command.arg(index)) != home)));
+    sends.push(reader.on_copies(home, &renamed, !stored.is_empty())?);
+    sends.extend(delete(reader, home, remote().map(|input| input.key)));
+    Ok(Staged { may_force: stored.is_empty(), ..Staged::replying_as(sends, real) })
 }
 
-pub async fn copy(command: Command<'_>, nodes: &Nodes, to_db: u32, limits: RequestLimits) -> Result {
-    let mut scratch = Scratch::new(nodes.routes.ring().locate(to_db, command.arg(2)), true, limits);
-    scratch.fetch(command, nodes, [command.arg(1)].into_iter()).await?;
-    scratch.run(command, nodes, &[1]).await
+/// The plain reads of sets need no node to write anything at all.
+async fn combine_sets(reader: &Reader<'_>, inputs: &[Input<'_>], pivot: Option<&Input<'_>>, is_empty: bool) -> Result {
+    if inputs.iter().any(|input| input.kind != "set" && input.kind != "none") {
+        return Err(Error::WrongType);
+    }
+    let whole = inputs.iter().filter(|input| pivot.is_none_or(|pivot| pivot.key == input.key) && !is_empty);
+    let contents = try_join_all(whole.map(|input| input.members(reader))).await?;
+    let mut members = Vec::from_iter(contents.iter().flat_map(|content| strings(content.frame())));
+    let Some(pivot) = pivot else {
+        let mut seen = foldhash::HashSet::default();
+        return Ok(Value::Set(members.into_iter().filter(|member| seen.insert(*member)).map(Value::from).collect()));
+    };
+    let keeps_common = reader.command.spec.name == "sinter";
+    for other in inputs.iter().filter(|input| input.key != pivot.key) {
+        if other.size > members.len() as u64 {
+            let mut found = other.probe(reader, &members).await?.into_iter();
+            members.retain(|_| found.next().flatten().is_some() == keeps_common);
+        } else {
+            let content = other.members(reader).await?;
+            let others: foldhash::HashSet<_> = strings(content.frame()).into_iter().collect();
+            members.retain(|member| others.contains(member) == keeps_common);
+        }
+    }
+    Ok(Value::Set(members.into_iter().map(Value::from).collect()))
 }
 
-pub async fn sort(command: Command<'_>, nodes: &Nodes, mut renamed: Vec<usize>, limits: RequestLimits) -> Result {
-    let (key, source) = (command.arg(1), nodes.locate(command.arg(1)));
-    let mut scratch = Scratch::new(command.keys().last().map_or(source, |stored| nodes.locate(stored)), false, limits);
-    let mut reads = Scratch::reads(key).to_vec();
-    if !renamed.is_empty() {
-        reads.push(request(&[command.arg(0), key, b"BY", b"nosort"]));
-    }
-    let reply = nodes.ask_atomically(source, &reads).await?;
-    let mut replies = reply.frame().items();
-    if let (Some(dump), Some(ttl)) = (replies.next(), replies.next()) {
-        scratch.add(command, nodes, source, key, dump, ttl)?;
-    }
-    let elements = replies.flat_map(|elements| elements.items()).filter_map(|element| element.bytes());
-    let looked_up = |element| renamed.iter().filter_map(move |&index| substitute(command.arg(index), element));
-    let (mut keys, mut size) = (Vec::new(), 0);
-    for key in elements.flat_map(looked_up) {
-        size += LOOKUP_COPIES * key.len() + LOOKUP_OVERHEAD;
-        // The UNLINK of the copies has three arguments more.
-        if size > limits.size || keys.len() + 3 >= limits.arguments {
-            return Err(too_large(command));
-        }
-        keys.push(key);
-    }
-    scratch.fetch(command, nodes, keys.iter().map(Vec::as_slice).filter(|other| *other != key)).await?;
-    renamed.push(1);
-    scratch.run(command, nodes, &renamed).await
-}
-
-/// Copies of keys, on their way to the node that will run a command.
-pub struct Scratch {
-    node: usize,
-    limits: RequestLimits,
-    /// Goes in front of each copy's name. It has no character that means something in a SORT pattern.
-    prefix: Vec<u8>,
-    keep_ttl: bool,
-    restores: Vec<Vec<u8>>,
-    names: Vec<Vec<u8>>,
-    /// Some copy comes from another kind of server, whose format this node may refuse.
-    foreign: bool,
-}
-
-impl Scratch {
-    pub fn new(node: usize, keep_ttl: bool, limits: RequestLimits) -> Self {
-        let prefix = [own_keys::PREFIX, format!("scratch:{:032x}:", fastrand::u128(..)).as_bytes()].concat();
-        Self { node, limits, prefix, keep_ttl, restores: Vec::new(), names: Vec::new(), foreign: false }
-    }
-
-    /// Reads the keys, those of each node at one instant.
-    pub async fn fetch<'k>(
-        &mut self,
-        command: Command<'_>,
-        nodes: &Nodes,
-        keys: impl Iterator<Item = &'k [u8]>,
-    ) -> Result<()> {
-        let mut by_node = BTreeMap::<usize, BTreeSet<&[u8]>>::new();
-        for key in keys {
-            by_node.entry(nodes.locate(key)).or_default().insert(key);
-        }
-        let read = |(node, keys): (&usize, &BTreeSet<&[u8]>)| {
-            nodes.ask_atomically(*node, &keys.iter().flat_map(|key| Self::reads(key)).collect::<Vec<_>>())
-        };
-        let replies = try_join_all(by_node.iter().map(read)).await?;
-        for ((node, keys), reply) in by_node.iter().zip(&replies) {
-            for (key, (dump, ttl)) in keys.iter().zip(reply.frame().pairs()) {
-                self.add(command, nodes, *node, key, dump, ttl)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The commands whose replies [`Self::add`] takes.
-    pub fn reads(key: &[u8]) -> [Vec<u8>; 2] {
-        [request(&[b"DUMP", key]), request(&[b"PTTL", key])]
-    }
-
-    pub fn add(
-        &mut self,
-        command: Command,
-        nodes: &Nodes,
-        source: usize,
-        key: &[u8],
-        dump: Frame,
-        ttl: Frame,
-    ) -> Result<()> {
-        let Some(dump) = dump.bytes() else { return Ok(()) };
-        if dump.len() > self.limits.bulk {
-            return Err(too_large(command));
-        }
-        let product =
-            |node: usize| nodes.routes.nodes[node].upstream.facts().map(|it| (it.server.clone(), it.version.clone()));
-        self.foreign |= product(source) != product(self.node);
-        let ttl = if self.keep_ttl { ttl.int().and_then(restore_ttl).unwrap_or(0) } else { SCRATCH_TTL };
-        let name = [&self.prefix, key].concat();
-        self.restores.push(request(&[b"RESTORE", &name, ttl.to_string().as_bytes(), dump, b"REPLACE"]));
-        self.names.push(name);
-        Ok(())
-    }
-
-    /// Runs the client's command, with the arguments at `renamed` pointing at the copies.
-    pub async fn run(self, command: Command<'_>, nodes: &Nodes, renamed: &[usize]) -> Result {
-        let mut args: Vec<_> = command.request.args().map(<[u8]>::to_vec).collect();
-        renamed.iter().for_each(|&index| args[index] = [&self.prefix, command.arg(index)].concat());
-        let real = request(&args.iter().map(Vec::as_slice).collect::<Vec<_>>());
-        let names = self.names.iter().map(Vec::as_slice);
-        let unlink = request(&[&b"UNLINK"[..], &self.prefix].into_iter().chain(names).collect::<Vec<_>>());
-        let (copies, limits, mut commands) = (self.restores.len(), self.limits, self.restores);
-        commands.extend([unlink, real]);
-        if commands.iter().map(Vec::len).sum::<usize>() > limits.size || args.iter().any(|arg| arg.len() > limits.bulk)
-        {
-            return Err(too_large(command));
-        }
-        // A transaction goes on after a failed RESTORE, and would store a result that lacks an input.
-        if self.foreign {
-            nodes.ask_atomically(self.node, &commands[..=copies]).await?;
-        }
-        commands.swap(copies, copies + 1);
-        let replies = nodes.send(self.node, command.db, &transaction(&commands), commands.len() + 1).await?;
-        let mut replies = replies.frame().items().enumerate();
-        Ok(replies.find(|(index, reply)| *index == copies || reply.error().is_some()).map(|(_, reply)| reply).into())
-    }
-}
-
-pub fn too_large(command: Command) -> Error {
-    Error::CrossNode { command: command.spec.name, why: Unsplittable::TooLarge }
+/// A command that stores some members of one sorted set runs where that set is, and only its result travels.
+async fn select(reader: &Reader<'_>, read: usize, stored: usize) -> Result<Staged> {
+    let (destination, source) = (reader.command.arg(stored), reader.locate(reader.command.arg(read)));
+    let (scratch, home) = (reader.scratch(destination), reader.locate(destination));
+    let fetch = reader.aside(source, &[b"ZRANGE", &scratch, b"0", b"-1", b"WITHSCORES"]);
+    let replies = reader
+        .run_on_scratch(&[
+            reader.on_copies(source, &[stored], false)?,
+            fetch,
+            reader.aside(source, &[b"DEL", &scratch]),
+        ])
+        .await?;
+    let mut sends = fill(reader, home, b"ZADD", &scratch, &scores_first(replies[1].frame()));
+    sends.extend([
+        reader.write(home, &[b"ZRANGESTORE", destination, &scratch, b"0", b"-1"]),
+        reader.aside(home, &[b"DEL", &scratch]),
+    ]);
+    Ok(Staged::answering(sends, replies[0].clone()))
 }

@@ -1,34 +1,49 @@
-//! Commands that need one node's reply before they can go on at another.
+//! Commands that must read before they can write.
+//!
+//! Each reads under its transaction's marks, and is then left with only blind writes: `LMOVE` looks at the element and
+//! at the destination's type, and becomes a pop here and a push there.
 
 mod gather;
-pub mod journal;
+mod inputs;
 mod moves;
 pub mod pops;
+mod reader;
 mod set_if;
+mod sort;
 pub mod streams;
 
-use super::nodes::Nodes;
+pub use moves::{restore, try_restoring};
+pub use reader::{Reader, Staged};
+
+use super::cluster::Txn;
+use super::send::Steps;
 use crate::command::Command;
 use crate::error::Result;
+use crate::exec::settings::Bounds;
 use crate::plan::Across;
-use crate::resp::{RequestLimits, Value};
 
-pub async fn run(
-    how: Across,
-    command: Command<'_>,
-    nodes: &Nodes,
-    journal: &journal::Journal,
-    limits: RequestLimits,
-) -> Result {
+/// Does the reading. An error is the command's reply, unless the transaction has failed.
+pub async fn stage(how: &Across, command: Command<'_>, txn: &Txn<'_>, limits: Bounds) -> Result<Staged> {
+    let reader = Reader::new(txn, command, limits).await?;
     match how {
-        Across::Gather => gather::gather(command, nodes, limits).await,
-        Across::Copy { to_db } => gather::copy(command, nodes, to_db, limits).await,
-        Across::Sort { patterns } => gather::sort(command, nodes, patterns, limits).await,
-        Across::Move(kind) => moves::across_nodes(command, nodes, kind, journal, limits).await,
-        Across::MoveDb { to_db } => moves::to_database(command, nodes, to_db, journal, limits).await,
-        Across::Msetnx => set_if::msetnx(command, nodes).await,
-        Across::Msetex => set_if::msetex(command, nodes).await,
-        Across::Pop => Ok(pops::multi_pop(command, nodes, command.arg(0)).await?.unwrap_or(Value::NullArray)),
-        Across::StreamRead => streams::read(command, nodes).await,
+        Across::Gather => gather::stage(&reader).await,
+        Across::Sort { patterns } => sort::stage(&reader, patterns).await,
+        Across::Copy { to_db } => moves::copy(&reader, *to_db).await,
+        Across::Move(kind) => moves::stage(&reader, *kind).await,
+        Across::MoveDb { to_db } => moves::to_database(&reader, *to_db).await,
+        Across::Msetnx => set_if::msetnx(&reader).await,
+        Across::Msetex => set_if::msetex(&reader).await,
+        Across::Pop => pops::stage(&reader, None).await,
+        Across::StreamRead => streams::Read::of(command)?.stage(&reader, None).await,
     }
+}
+
+/// Runs a lone command's writes, and makes its reply.
+pub async fn commit(txn: &Txn<'_>, staged: Staged, limits: Bounds) -> Result {
+    let mut steps = Steps::new(txn.cluster.nodes.db);
+    steps.add(&staged.sends);
+    let (mut step, indexes) = steps.finish(limits)?;
+    step.may_force = staged.may_force;
+    let replies = txn.write(step).await?;
+    (staged.finish)(&indexes.frames(&replies)?)
 }

@@ -1,121 +1,48 @@
-//! Taking from the first list or sorted set that has something: BLPOP, BZPOPMIN, BLMOVE, LMPOP and their like.
+//! Taking from the first list or sorted set that has something: LMPOP, BLPOP, BZPOPMIN and their like.
 
-use std::time::Duration;
-
-use super::journal::Journal;
 use super::moves;
-use crate::blocking::Wait;
-use crate::command::{Block, Command, Move, is_option};
-use crate::error::Result;
-use crate::exec::attempts::Attempts;
-use crate::exec::nodes::Nodes;
-use crate::plan::Spread;
-use crate::resp::requests::{request, transaction};
-use crate::resp::{Frame, RequestLimits, Value};
+use super::reader::{Reader, Staged};
+use crate::command::{Block, Command, Move, Serve, is_option};
+use crate::error::{Error, Result};
+use crate::resp::{Frame, Value};
 
-pub async fn block(
-    command: Command<'_>,
-    nodes: &Nodes,
-    (kind, timeout_at, timeout): (Block, usize, Duration),
-    attempts: &Attempts,
-    journal: &Journal,
-    limits: RequestLimits,
-) -> Result {
-    let attempt = async |nodes: &Nodes, wait: &Wait<'_>| {
-        let (popped, waited) = match Spread::of_command(nodes.routes.ring(), command).node() {
-            Some(node) => on_one_node(command, nodes, (attempts, wait), node, timeout_at).await?,
-            None => (poll(command, nodes, kind, journal, limits).await?, !wait.is_first.get()),
-        };
-        match popped {
-            Some(Value::Raw(popped)) if waited && nodes.client.hung_up.get() => {
-                put_back(command, nodes, kind, Frame::new(&popped)).await;
-                Ok(None)
-            }
-            popped => Ok(popped),
+/// The reply is nil if there is nothing to take.
+///
+/// A client that has been waiting gives the keys whose turn it has. As on Redis, one of another type does not end its wait.
+pub async fn stage(reader: &Reader<'_>, waited_for: Option<&[&[u8]]>) -> Result<Staged> {
+    let command = reader.command;
+    let keys = waited_for.map_or_else(|| command.keys().collect(), <[_]>::to_vec);
+    let kind = if let Serve::Block(kind) = command.spec.serve { Some(kind) } else { None };
+    let (name, wanted) =
+        (&command.arg(0)[usize::from(kind.is_some())..], if command.spec.name.contains('z') { "zset" } else { "list" });
+    if let Some(kind @ (Block::Blmove | Block::Brpoplpush)) = kind {
+        if waited_for.is_some() && reader.types([command.arg(1)].into_iter()).await?[0] != wanted {
+            return Ok(Staged::done(Value::Null));
         }
-    };
-    attempts.repeat(command, nodes, timeout, Value::NullArray, attempt).await
-}
-
-/// The reply, if any, and whether it had to be waited for.
-async fn on_one_node(
-    command: Command<'_>,
-    nodes: &Nodes,
-    (attempts, wait): (&Attempts, &Wait<'_>),
-    node: usize,
-    timeout_at: usize,
-) -> Result<(Option<Value>, bool)> {
-    if wait.is_first.get() {
-        // In a transaction the command does not block, so a queue that has work needs no dedicated link. A node
-        // that is out of memory refuses transactions, and is asked plainly below.
-        match nodes.send(node, command.db, &transaction(&[command.request.bytes().to_vec()]), 2).await {
-            Ok(replies) => {
-                if let Some(reply) = replies.frame().item(0).filter(|reply| !reply.is_null()) {
-                    return Ok((Some(reply.into()), false));
-                }
-            }
-            Err(error) if error.node_said("OOM") => {}
-            Err(error) => return Err(error),
-        }
+        return moves::stage(reader, if kind == Block::Blmove { Move::Lmove } else { Move::Rpoplpush }).await;
     }
-    let blocking = |millis: u128| {
-        // The last digit keeps a server that truncates from reading 0.001 as no timeout at all.
-        let seconds = if millis == 0 { "0".into() } else { format!("{}.{:03}1", millis / 1000, millis % 1000) };
-        let mut args: Vec<_> = command.request.args().collect();
-        args[timeout_at] = seconds.as_bytes();
-        request(&args)
+    let types = reader.types(keys.iter().copied()).await?;
+    let found = keys.iter().zip(&types).find(|(_, kind)| *kind == wanted || (waited_for.is_none() && *kind != "none"));
+    let is_multi_pop = matches!(kind, None | Some(Block::Blmpop | Block::Bzmpop));
+    // With nothing to take, a node must still judge the options.
+    let Some(&key) = found.map(|(key, _)| key).or(keys.first().filter(|_| is_multi_pop && waited_for.is_none())) else {
+        return Ok(Staged::done(Value::NullArray));
     };
-    Ok((attempts.on_node(nodes, node, wait, blocking).await?.map(Value::from), true))
-}
-
-/// Tries each key in turn without blocking.
-async fn poll(
-    command: Command<'_>,
-    nodes: &Nodes,
-    kind: Block,
-    journal: &Journal,
-    limits: RequestLimits,
-) -> Result<Option<Value>> {
-    let pop = &command.arg(0)[1..];
-    let element = match kind {
-        Block::Blmpop | Block::Bzmpop => return multi_pop(command, nodes, pop).await,
-        Block::Blmove => moves::across_nodes(command, nodes, Move::Lmove, journal, limits).await?,
-        Block::Brpoplpush => moves::across_nodes(command, nodes, Move::Rpoplpush, journal, limits).await?,
-        Block::Blpop | Block::Brpop | Block::Bzpopmin | Block::Bzpopmax => {
-            for key in command.keys() {
-                let reply = nodes.ask(nodes.locate(key), &[pop, key]).await?;
-                let popped = reply.frame();
-                let values: Vec<_> = if popped.bytes().is_some() { vec![popped] } else { popped.items().collect() };
-                if !values.is_empty() {
-                    let reply = Value::array([key.into()].into_iter().chain(values.into_iter().map(Value::from)));
-                    return Ok(Some(reply.into_reply(nodes.protocol).into()));
-                }
-            }
-            Value::Null
-        }
-    };
-    Ok(Some(element).filter(|element| *element != Value::Null))
-}
-
-pub async fn multi_pop(command: Command<'_>, nodes: &Nodes, name: &[u8]) -> Result<Option<Value>> {
-    for key in command.keys() {
+    let staged = if is_multi_pop {
         let args: Vec<_> =
             [name, b"1", key].into_iter().chain(command.request.args().skip(after_keys(command))).collect();
-        let reply = nodes.ask(nodes.locate(key), &args).await?;
-        if !reply.frame().is_null() {
-            return Ok(Some(reply.into()));
-        }
-    }
-    Ok(None)
+        let finish = |replies: &[Frame]| Ok(if replies[0].is_null() { Value::NullArray } else { replies[0].into() });
+        Staged::new(vec![reader.write(reader.locate(key), &args)], finish)
+    } else {
+        let named = Value::from(key);
+        Staged::new(vec![reader.write(reader.locate(key), &[name, key])], |replies| with_key(named, replies[0]))
+    };
+    Ok(Staged { may_force: true, ..staged })
 }
 
-fn after_keys(command: Command) -> usize {
-    command.spec.keys(command.request).last().map_or(0, |index| index + 1)
-}
-
-/// Undoes a pop that came just as its client left. A move needs no undoing: its element is in the destination.
-async fn put_back(command: Command<'_>, nodes: &Nodes, kind: Block, popped: Frame<'_>) {
-    let Some(key) = popped.item(0).and_then(|key| key.bytes()) else { return };
+/// The command that undoes a pop which came just as its client left. A move needs none: its element has arrived.
+pub fn put_back<'a>(command: Command, kind: Block, popped: Frame<'a>) -> Option<Vec<&'a [u8]>> {
+    let key = popped.item(0)?.bytes()?;
     let several = || popped.item(1).into_iter().flat_map(|values| values.items());
     let (push, values): (&[&[u8]], Vec<Frame>) = match kind {
         Block::Blpop => (&[b"LPUSH", key], popped.items().skip(1).collect()),
@@ -126,11 +53,23 @@ async fn put_back(command: Command<'_>, nodes: &Nodes, kind: Block, popped: Fram
         Block::Blmpop => (&[b"RPUSH", key], several().collect()),
         Block::Bzpopmin | Block::Bzpopmax => (&[b"ZADD", key, b"NX"], popped.items().skip(1).collect()),
         Block::Bzmpop => (&[b"ZADD", key, b"NX"], several().flat_map(|pair| pair.items()).collect()),
-        Block::Blmove | Block::Brpoplpush => return,
+        Block::Blmove | Block::Brpoplpush => return None,
     };
     // Backwards, elements return to their places, and each score comes before its member.
-    let args: Vec<_> = push.iter().copied().chain(values.iter().rev().filter_map(Frame::bytes)).collect();
-    if nodes.ask(nodes.locate(key), &args).await.is_err() {
-        tracing::warn!(key = %key.escape_ascii(), "an element that was popped for a client that had left is lost");
-    }
+    Some(push.iter().copied().chain(values.iter().rev().filter_map(Frame::bytes)).collect())
+}
+
+/// The reply to `LPOP` or `ZPOPMIN` as that to its blocking form.
+fn with_key(key: Value, popped: Frame) -> Result {
+    Error::of_reply(popped).map_or(Ok(()), Err)?;
+    let values: Vec<_> = if popped.bytes().is_some() { vec![popped] } else { popped.items().collect() };
+    Ok(if values.is_empty() {
+        Value::NullArray
+    } else {
+        Value::array([key].into_iter().chain(values.into_iter().map(Value::from)))
+    })
+}
+
+fn after_keys(command: Command) -> usize {
+    command.spec.keys(command.request).last().map_or(0, |index| index + 1)
 }

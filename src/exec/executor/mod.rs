@@ -1,5 +1,7 @@
 //! One worker's parts, put together. They are handed out from here, and nothing is handed the whole.
 
+mod exec;
+mod execute;
 mod start;
 
 use std::cell::RefCell;
@@ -7,28 +9,26 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::across::journal;
 use super::audit::Auditor;
+use super::cluster::Transactions;
+use super::drain::Drains;
 use super::gate::Gate;
-use super::hot::{Admission, Admitted, CacheReader, Cached, HotUpkeep};
+use super::hot::{Admission, CacheReader, HotUpkeep};
 use super::monitor::Monitors;
-use super::nodes::Nodes;
-use super::pending::{Books, Pending};
-use super::routes::{Router, Routes};
+use super::pending::Books;
+use super::recovery::Recovery;
+use super::routes::Router;
+use super::sequencer::Sequencer;
 use super::settings::Policy;
 use super::shared::Shared;
 use super::slowlog::SlowlogWriter;
 use super::stats::Sources;
 use super::watch::Watches;
-use super::work::{self, Work};
 use super::{Event, login, scripts};
 use crate::backend::{Clock, Feed, Placement, Roster};
-use crate::command::{self, Command, Connection, Serve};
-use crate::error::Result;
-use crate::plan::Plan;
+use crate::blocking::Alarms;
 use crate::pubsub::Hub;
-use crate::resp::Frame;
-use crate::session::{Activity, Client, Clients, ReplyMode};
+use crate::session::{Client, Clients, ReplyMode};
 use crate::tracking::Tracker;
 
 pub struct Executor {
@@ -40,6 +40,9 @@ pub struct Executor {
     pub monitors: Rc<Monitors>,
     pub watches: Rc<Watches>,
     pub hot: HotUpkeep,
+    pub sequencer: Rc<Sequencer>,
+    transactions: Transactions,
+    alarms: Rc<Alarms>,
     auditor: Rc<Auditor>,
     cache: CacheReader,
     policy: RefCell<Rc<Policy>>,
@@ -68,8 +71,14 @@ impl Executor {
             slowlog: SlowlogWriter::new(shared.slowlog.clone()),
         });
         let listening = (worker == 0).then(|| (roster.clone(), shared.heard.clone()));
+        let router =
+            Rc::new(Router::new(roster.clone(), books.clone(), shared.allowance.clone(), shared.fellowship.clone()));
+        let drains = Rc::new(Drains::new(worker, shared.routers.clone(), router.clone()));
         let executor = Rc::new(Self {
-            router: Rc::new(Router::new(roster.clone(), books.clone(), shared.allowance.clone())),
+            router,
+            sequencer: Rc::new(Sequencer::new(shared.marks().clone(), books.clone())),
+            transactions: Transactions { marks: shared.marks().clone(), drains, counters: books.counters.clone() },
+            alarms: Alarms::new(roster.clone(), shared.lines.clone()),
             books,
             clients: Rc::default(),
             hub: Rc::new(Hub::new(roster.clone(), &shared.census, policy.settings.has_lease)),
@@ -109,7 +118,7 @@ impl Executor {
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        self.hub.feeds().chain([&*self.tracker.feed]).chain(self.hot.feed())
+        self.hub.feeds().chain([&*self.tracker.feed, &*self.alarms.feed]).chain(self.hot.feed())
     }
 
     /// Gets the nodes of a change that has not cut over ready to serve.
@@ -122,8 +131,6 @@ impl Executor {
                 scripts::load_on(&self.shared.scripts, links).await;
             }
         }
-        // A node cannot leave while its journal has an entry.
-        journal::hasten(&self.shared.journal);
         futures_util::future::join_all(self.feeds().map(Feed::settle)).await;
     }
 
@@ -138,7 +145,7 @@ impl Executor {
 
     pub fn discard(&self, client: &Client) {
         client.session.borrow_mut().queue = None;
-        self.watches.unwatch(client);
+        self.watches.take(client);
     }
 
     /// Counts work whose keys have several tokens, under the name `command`.
@@ -147,47 +154,13 @@ impl Executor {
         self.books.counters.add(Event::Split, usize::from(split));
     }
 
-    /// Carries out the plan, or answers with the error that took its place. `muted` is as `CLIENT REPLY` had it.
-    pub fn execute(
-        self: &Rc<Self>,
-        plan: Result<Plan>,
-        command: Command,
-        (client, routes): (&Rc<Client>, &Rc<Routes>),
-        admitted: Admitted,
-        turn: Turn,
-        muted: bool,
-    ) {
-        let (books, request, nodes) = (&self.books, command.request, Nodes::new(routes.clone(), client, command));
-        let work = plan.and_then(|plan| self.start(plan, command, &nodes, turn));
-        let size = match &work {
-            Ok(Work::Block(_)) => None,
-            // Far more than the request if it has gained a script's body.
-            Ok(Work::Round(round)) => Some(round.size()),
-            _ => Some(request.bytes().len()),
-        };
-        let mut pending = books.begin(client, command.spec, admitted, size);
-        pending.muted = match command.spec.serve {
-            Serve::Client(command::Client::Reply) => client.session.borrow().replies != ReplyMode::On,
-            Serve::Connection(Connection::Reset) => false,
-            _ => muted,
-        };
-        match work {
-            Err(error) => books.fail(pending, request.bytes(), &error),
-            Ok(Work::Done(value)) => books.finish_with(pending, request.bytes(), Ok(value)),
-            Ok(Work::Forward(node)) => self.forward(command, &nodes, node, pending),
-            Ok(Work::Round(round)) => round.send(&nodes, books, request, pending),
-            Ok(Work::Steps(steps)) => work::spawn(books, request, Activity::Stepping, steps, pending),
-            Ok(Work::Block(steps)) => work::spawn(books, request, Activity::Blocked, steps, pending),
-        }
-    }
-
-    fn forward(&self, command: Command, nodes: &Nodes, node: usize, pending: Pending) {
-        let (books, request) = (&self.books, command.request);
-        let consult = || self.cache.consult(command, nodes, node, &pending.admitted, books.clock.instant());
-        match pending.admitted.is_cacheable().then(consult).flatten() {
-            None => nodes.routes.nodes[node].forward(pending, request.bytes(), nodes.protocol, command.db),
-            Some(Cached::Hit(reply)) => books.finish(pending, request.bytes(), Frame::new(&reply)),
-            Some(Cached::Fetch(steps)) => work::spawn(books, request, Activity::Stepping, steps, pending),
+    pub fn recovery(self: &Rc<Self>) -> Recovery {
+        let (this, hot_keys) = (self.clone(), self.shared.hot_keys.clone());
+        Recovery {
+            transactions: self.transactions.clone(),
+            router: self.router.clone(),
+            hot_keys,
+            policy: Rc::new(move || this.policy()),
         }
     }
 
@@ -198,16 +171,13 @@ impl Executor {
         self.books.slowlog.renew(settings.slowlog);
     }
 
-    fn spawn_tasks(&self, worker: usize) {
+    fn spawn_tasks(self: &Rc<Self>, worker: usize) {
         let (counters, router, clients) = (self.books.counters.clone(), self.router.clone(), self.clients.clone());
         self.shared.meter.sources.serve(worker, Rc::new(Sources { counters, router, clients }));
         self.shared.clients.serve(worker, self.clients.clone());
         self.shared.audit.workers.serve(worker, self.auditor.clone());
         if self.is_first {
-            let (entries, router, books) = (self.shared.journal.clone(), self.router.clone(), self.books.clone());
-            tokio::task::spawn_local(async move {
-                journal::keep_sweeping(&entries, &router, &books.gate, &books.counters).await
-            });
+            tokio::task::spawn_local(self.recovery().run());
         }
     }
 }

@@ -3,48 +3,51 @@
 use std::rc::Rc;
 
 use super::{Executor, Turn};
-use crate::command::{Command, Flags, OwnedCommand, Serve};
-use crate::error::Result;
-use crate::exec::across::{self, pops, streams};
+use crate::command::{Command, Flags};
+use crate::error::{Result, Usage};
 use crate::exec::attempts::Attempts;
 use crate::exec::login::{self, Logins};
-use crate::exec::multi::Cut;
 use crate::exec::nodes::Nodes;
 use crate::exec::round::{Round, copies};
 use crate::exec::work::Work;
-use crate::exec::{client_command, publish, recipes, replication, scan, scripts};
+use crate::exec::{block, client_command, publish, recipes, replication, scan, scripts};
 use crate::plan::connection::Change;
-use crate::plan::{Blocking, Plan, Spread, pubsub, server};
+use crate::plan::{Plan, server};
 use crate::resp::Value;
 use crate::session::Ending;
 
 impl Executor {
     pub(super) fn start(self: &Rc<Self>, plan: Plan, command: Command, nodes: &Nodes, turn: Turn) -> Result<Work> {
         let (client, routes, shared) = (&nodes.client, &nodes.routes, &self.shared);
-        let attempts = || Attempts { gate: self.books.gate.clone(), router: self.router.clone() };
+        let attempts = || Attempts {
+            gate: self.books.gate.clone(),
+            router: self.router.clone(),
+            transactions: self.transactions.clone(),
+        };
         Ok(match plan {
             Plan::Reply(value) => Work::Done(value),
             Plan::Forward(node) => Work::Forward(node),
             Plan::ForwardToAny => Work::Forward(routes.any_node()),
-            Plan::Scatter { parts, merge } => Round::merged(routes, parts, nodes.writes, merge).into(),
+            Plan::Scatter { parts, merge } => {
+                self.round(Round::merged(routes, parts, nodes.writes, merge), command, nodes, turn)
+            }
             Plan::Broadcast { to, merge } => {
                 // BGSAVE changes no data, but it too may be started on only some of the nodes.
                 let acts = nodes.writes || command.spec.flags.has(Flags::ADMIN);
-                Round::merged(routes, copies(command.request, routes.resolve(to)), acts, merge).into()
+                self.round(
+                    Round::merged(routes, copies(command.request, routes.resolve(to)), acts, merge),
+                    command,
+                    nodes,
+                    turn,
+                )
             }
             Plan::Scan(cursor) => scan::start(cursor, command, nodes.clone(), turn == Turn::InTransaction),
-            Plan::Across(how) => {
-                let (nodes, journal, limits) = (nodes.clone(), shared.journal.clone(), self.policy().request_limits);
-                Work::steps(command, async move |command| across::run(how, command, &nodes, &journal, limits).await)
-            }
+            Plan::Across(how) => self.across(how, command, nodes),
             Plan::Block { what, timeout } => {
-                let (nodes, attempts) = (nodes.clone(), attempts());
-                let (journal, limits) = (shared.journal.clone(), self.policy().request_limits);
-                Work::block(command, async move |command| match what {
-                    Blocking::Pop(kind, at) => {
-                        pops::block(command, &nodes, (kind, at, timeout), &attempts, &journal, limits).await
-                    }
-                    Blocking::StreamRead => streams::block(command, &nodes, timeout, &attempts).await,
+                let (nodes, attempts, alarms, bounds) =
+                    (nodes.clone(), attempts(), self.alarms.clone(), self.policy().bounds);
+                Work::block(command, async move |command| {
+                    block::block((what, timeout), command, &nodes, &attempts, &alarms, bounds).await
                 })
             }
             Plan::Script(script) => {
@@ -69,15 +72,15 @@ impl Executor {
                 self.discard(client);
                 Value::OK.into()
             }
-            Plan::Watch(node) => {
+            Plan::Watch => {
                 let (watches, nodes) = (self.watches.clone(), nodes.clone());
-                Work::steps(command, async move |command| watches.watch(command, node, &nodes).await)
+                Work::steps(command, async move |command| watches.watch(command, &nodes).await)
             }
             Plan::Unwatch => {
-                self.watches.unwatch(client);
+                self.watches.take(client);
                 Value::OK.into()
             }
-            Plan::Exec { plans, home } => self.exec(plans, home, nodes).inspect_err(|_| self.discard(client))?,
+            Plan::Exec { .. } => return Err(Usage::NotInMulti.into()),
             // It is not in flight as a hold counts it: `STATUS` and `ABORT` are needed most during one.
             Plan::Admin => {
                 let (admin, account) = (shared.admin.clone(), client.session.borrow().account.clone());
@@ -158,60 +161,4 @@ impl Executor {
             }
         }
     }
-
-    fn exec(self: &Rc<Self>, plans: Vec<Result<Plan>>, home: Spread, nodes: &Nodes) -> Result<Work> {
-        let (queue, policy) = (nodes.client.session.borrow_mut().queue.take().unwrap_or_default(), self.policy());
-        let writes = queue.commands.iter().any(|command| command.spec.flags.has(Flags::WRITE));
-        let (nodes, mut cut, mut publishes) = (Nodes { writes, ..nodes.clone() }, Cut::default(), false);
-        // A subscriber must find the transaction's writes, so a message goes out with them or after all of them.
-        let home = if home == Spread::Keyless { Some(nodes.routes.any_node()) } else { home.node() };
-        for (plan, command) in plans.into_iter().zip(queue.commands.iter().map(OwnedCommand::view)) {
-            publishes |= matches!(plan, Ok(Plan::PubSub(pubsub::Request::Publish(..))));
-            let own = Nodes::new(nodes.routes.clone(), &nodes.client, command);
-            match (plan, home) {
-                (Ok(Plan::PubSub(pubsub::Request::Publish(kind, _))), Some(node)) => {
-                    cut.add(Ok(publish::on_node(command, kind, node, &nodes.routes, &self.shared.census).into()), &[]);
-                }
-                (Ok(plan), _) if is_the_proxys(&plan) => cut.add_afterwards(plan),
-                (plan, _) => {
-                    cut.add(
-                        plan.and_then(|plan| self.start(plan, command, &own, Turn::InTransaction)),
-                        command.request.bytes(),
-                    );
-                }
-            }
-            cut.check_size(queue.size, policy.knowledge.facts.request_limit, policy.settings.limits.transaction_size)?;
-        }
-        let watch = self.watches.take(&nodes.client);
-        // A message must not overtake the client's earlier writes, which may be on other nodes.
-        if watch.is_none() && !cut.has_afterwards() && !(publishes && nodes.client.in_flight() > 0) {
-            return Ok(cut.into_round(&nodes).into());
-        }
-        let executor = self.clone();
-        Ok(Work::Steps(Box::pin(async move {
-            let Some(outstanding) = cut.commit(&nodes, watch).await? else { return Ok(Value::NullArray) };
-            let (commands, mut replies) = (queue.commands.iter().map(OwnedCommand::view), Vec::new());
-            for (reply, command) in outstanding.into_iter().zip(commands.clone()) {
-                let run = async |plan| {
-                    executor.start(plan, command, &nodes, Turn::InTransaction)?.run(&nodes, command.request).await
-                };
-                replies.push(match reply {
-                    Ok(reply) => reply,
-                    Err(plan) => run(plan).await.unwrap_or_else(Value::from),
-                });
-            }
-            if commands.clone().any(|command| matches!(command.spec.serve, Serve::Client(_))) {
-                executor.tracker.end_transaction(&nodes.client, commands);
-            }
-            Ok(Value::Array(replies))
-        })))
-    }
-}
-
-/// Whether it acts on the proxy, and so must wait until the nodes have committed its transaction.
-fn is_the_proxys(plan: &Plan) -> bool {
-    matches!(
-        plan,
-        Plan::Connection(_) | Plan::Client(_) | Plan::PubSub(_) | Plan::Server(_) | Plan::Unwatch | Plan::Admin
-    )
 }

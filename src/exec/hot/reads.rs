@@ -50,6 +50,7 @@ impl CacheReader {
         let is_usable = |cache: &&Arc<Cache>| {
             session.watched.is_none()
                 && session.tracking.is_none()
+                && nodes.routes.nodes[node].may_use_cache()
                 && cache.warm(command.arg(1), now)
                 && self.heard.covers(cache, &nodes.routes.nodes[node].upstream)
         };

@@ -3,8 +3,7 @@
 use std::thread;
 
 use crate::support::redis::at_least;
-use crate::support::relay::Action;
-use crate::support::{Fleet, Pair, Proxy, Redis, Relay, eventually};
+use crate::support::{Fleet, Pair, Redis, eventually};
 
 #[test]
 fn split_commands_merge_their_replies_in_key_order() {
@@ -175,21 +174,6 @@ fn msetex_sets_all_of_its_keys_or_none_and_has_its_options_judged_either_way() {
 }
 
 #[test]
-fn msetnx_that_loses_a_race_is_uncertain() {
-    let nodes = [Redis::start(), Redis::start(), Redis::start()];
-    let relay = Relay::to(&nodes[1].address());
-    let proxy = Proxy::over([nodes[0].address(), relay.address(), nodes[2].address()]).start();
-    let write = relay.on_request("loser", Action::Stall);
-    let mut client = proxy.client();
-    client.send("MSETNX in0 a in1 loser");
-    write.wait();
-    nodes[1].client().ok("SET in1 winner");
-    relay.resume();
-    assert!(client.read().is_error("UNCERTAIN"));
-    assert_eq!(client.call("MGET in0 in1").texts(), ["a", "winner"]);
-}
-
-#[test]
 fn what_cannot_be_made_right_across_nodes_is_refused() {
     let fleet = Fleet::start(3);
     let mut client = fleet.client();
@@ -197,7 +181,6 @@ fn what_cannot_be_made_right_across_nodes_is_refused() {
     for command in [
         "EVAL 'return redis.call([[DEL]], KEYS[1])' 2 in0 in1",
         "EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 2 in0 in1",
-        "WATCH in0 in1",
     ] {
         client.fails(command, "CROSSSLOT");
     }

@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use crate::atomic::APPLY;
 use crate::support::relay::Action;
 use crate::support::{Fleet, Pair, Proxy, Redis, Relay, eventually};
 
@@ -86,18 +87,18 @@ fn a_move_that_a_crash_interrupts_is_finished_after_the_restart() {
         let (nodes, relay, mut proxy) = relayed();
         let mut client = proxy.client();
         client.pipeline(["SELECT 2", create]);
-        let delivery = relay.on_request("precious", Action::Stall);
+        let delivery = relay.on_request(APPLY, Action::Stall);
         client.send(transfer);
         delivery.wait();
+        eventually("it is caught halfway", || nodes.iter().all(|node| node.keys(2).is_empty()));
         proxy.kill();
         relay.cut();
         relay.resume();
-        assert!(nodes.iter().all(|node| node.keys(2).is_empty()), "{transfer} was not caught halfway");
 
         proxy.restart();
         let mut client = proxy.client();
         client.ok("SELECT 2");
-        eventually(&format!("{transfer} is replayed"), || client.call(read) == "precious");
+        assert_eq!(client.call(read), "precious", "{transfer}");
         assert_eq!(client.call("EXISTS in0"), 0);
     }
 }
@@ -108,22 +109,11 @@ fn a_move_whose_delivery_is_cut_off_is_finished_without_a_restart() {
         let (_nodes, relay, proxy) = relayed();
         let mut client = proxy.client();
         client.call(create);
-        relay.on_request("precious", Action::Cut);
+        relay.on_request(APPLY, Action::Cut);
         let reply = client.call(transfer);
         assert!(reply.error().is_none() || reply.is_error("UNCERTAIN"), "{transfer}: {reply:?}");
-        eventually(&format!("{transfer} is replayed"), || client.call(read) == "precious");
+        eventually(&format!("{transfer} is finished"), || client.call(read) == "precious");
     }
-}
-
-#[test]
-fn a_finished_move_is_not_replayed() {
-    let mut fleet = Fleet::start(3);
-    let stored = |fleet: &Fleet| fleet.nodes[0].client().call("DBSIZE").int();
-    let before = stored(&fleet);
-    fleet.client().pipeline(["RPUSH in0 once", "LMOVE in0 in1 LEFT LEFT"]);
-    eventually("the journal is empty", || stored(&fleet) == before);
-    fleet.proxy.restart();
-    assert_eq!(fleet.client().call("LRANGE in1 0 -1").texts(), ["once"]);
 }
 
 #[test]

@@ -241,8 +241,8 @@ fn a_subscriber_that_misses_a_message_is_not_counted_and_is_disconnected() {
     let proxy = Proxy::over([relay.address()]).yaml("timeout: 60s").start();
     let (mut listener, mut publisher) = (proxy.client(), proxy.client());
     listener.call("SUBSCRIBE news");
-    let renewal = relay.on_request("subscribe", Action::Stall);
-    assert_eq!(node.client().call("CLIENT KILL TYPE pubsub"), 1);
+    let renewal = relay.on_request("subscribe\r\n$4\r\nnews", Action::Stall);
+    node.client().call("CLIENT KILL TYPE pubsub");
     renewal.wait();
     assert_eq!(publisher.call("PUBLISH news missed"), 0);
     relay.resume();

@@ -51,13 +51,9 @@ fn an_error_while_running_spares_the_other_commands() {
 fn nothing_runs_after_a_command_was_refused_while_queueing() {
     let mut pair = Pair::start(3);
     pair.agree_each(["MULTI", "INCR in0", "GET", "INCR in1", "EXEC", "EXISTS in0 in1"]);
-    for (refused, prefix) in [
-        ("FROBNICATE", "ERR unknown command"),
-        ("SHUTDOWN", "ERR"),
-        ("RENAME in0 in1", "CROSSSLOT"),
-        ("SUNION in0 in1", "CROSSSLOT"),
-        ("EVAL 'return 1' 2 in0 in1", "CROSSSLOT"),
-    ] {
+    for (refused, prefix) in
+        [("FROBNICATE", "ERR unknown command"), ("SHUTDOWN", "ERR"), ("EVAL 'return 1' 2 in0 in1", "CROSSSLOT")]
+    {
         let replies = pair.proxied.pipeline(["MULTI", "INCR in0", refused, "INCR in1", "EXEC", "EXISTS in0 in1"]);
         assert!(replies[2].is_error(prefix) && replies[4].is_error("EXECABORT"), "{refused}: {replies:?}");
         assert_eq!(replies[5], 0);
@@ -140,15 +136,6 @@ fn a_watch_guards_a_transaction_that_has_no_command_on_its_node() {
         pair.agree_pipelined(["WATCH in0", "FLUSHDB", "MULTI", "INCR in1", "EXEC"]);
         pair.agree_pipelined(["WATCH in0", "SELECT 1", "SET in0 elsewhere", "MULTI", "INCR in0", "GET in0", "EXEC"]);
     });
-}
-
-#[test]
-fn a_second_watch_on_another_node_is_refused() {
-    let fleet = Fleet::start(3);
-    let mut client = fleet.client();
-    client.ok("WATCH in0");
-    client.ok("WATCH {in0}more");
-    client.fails("WATCH in1", "CROSSSLOT");
 }
 
 #[test]

@@ -34,15 +34,15 @@ fn a_node_that_dies_under_msets_costs_one_error_for_each() {
     fleet.nodes[1].freeze();
     client.write("MSET in0 a in1 a in2 a\r\nINCR {in2}count\r\n".repeat(50));
     let mut healthy = fleet.nodes[2].client();
-    eventually("the commands are in flight", || healthy.call("GET in2") == "a");
+    eventually("the commands are in flight", || healthy.call("GET {in2}count") == "1");
     fleet.nodes[1].kill();
 
     for count in 1..=50 {
         let reply = client.read();
-        assert!(reply.is_error("UNCERTAIN") || (count > 1 && reply.is_error("NODEDOWN")), "{reply:?}");
+        assert!(reply.is_error("NODEDOWN"), "{reply:?}");
         assert_eq!(client.read(), count);
     }
-    assert_eq!(client.call("PING"), "PONG");
+    assert_eq!(client.call("MGET in0 in2").texts(), ["0", "0"]);
 }
 
 #[test]

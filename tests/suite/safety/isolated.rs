@@ -102,7 +102,7 @@ fn a_host_name_is_resolved_again_at_each_reconnect() {
         assert_served(&mut client);
 
         fs::write(hosts, "127.0.0.3 shard.test\n").unwrap();
-        node.client().call("CLIENT KILL TYPE normal");
+        node.client().pipeline(["CLIENT KILL TYPE pubsub", "CLIENT KILL TYPE normal"]);
         wait_until_served(&mut client, "k");
         let links = node.client().call("CLIENT LIST").text();
         assert!(links.contains("laddr=127.0.0.3") && !links.contains("laddr=127.0.0.2"), "{links}");

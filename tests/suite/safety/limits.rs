@@ -219,8 +219,9 @@ fn a_sort_whose_lookups_are_too_large_is_refused_before_they_are_made() {
     let fleet = crowded(3, "limits: {request_size: 1mb}");
     let mut client = fleet.client();
     client.pipeline((0..100).map(|element| format!("RPUSH list {element}")));
+    let before = fleet.nodes.iter().map(|node| node.calls("get")).sum::<u64>();
     assert!(client.fails(format!("SORT list BY {}*", "x".repeat(100_000)), "CROSSSLOT").contains("too large"));
-    assert_eq!(fleet.nodes.iter().map(|node| node.calls("dump")).sum::<u64>(), 1);
+    assert_eq!(fleet.nodes.iter().map(|node| node.calls("get")).sum::<u64>(), before);
 }
 
 #[test]

@@ -1,0 +1,110 @@
+//! A planned command's way to its nodes, in its turn.
+
+use std::rc::Rc;
+
+use futures_util::future::LocalBoxFuture;
+
+use super::{Executor, Turn};
+use crate::command::{self, Command, Connection, Flags, OwnedCommand, Serve};
+use crate::error::Result;
+use crate::exec::footprint;
+use crate::exec::hot::{Admitted, Cached};
+use crate::exec::nodes::Nodes;
+use crate::exec::pending::Pending;
+use crate::exec::routes::Routes;
+use crate::exec::sequencer::{Order, Outgoing, Sending, Sequencer};
+use crate::exec::work::{self, Work};
+use crate::plan::Plan;
+use crate::resp::Frame;
+use crate::session::{Activity, Client, Queue, ReplyMode};
+
+impl Executor {
+    /// Carries out the plan, or answers with the error that took its place. `muted` is as `CLIENT REPLY` had it.
+    pub fn execute(
+        self: &Rc<Self>,
+        plan: Result<Plan>,
+        command: Command,
+        (client, routes): (&Rc<Client>, &Rc<Routes>),
+        admitted: Admitted,
+        turn: Turn,
+        muted: bool,
+    ) {
+        let (books, request, mut nodes) = (&self.books, command.request, Nodes::new(routes.clone(), client, command));
+        let mut queue = None;
+        let work = match plan {
+            Ok(Plan::Exec { plans, home }) => {
+                let queue =
+                    queue.insert(Rc::<Queue>::from(client.session.borrow_mut().queue.take().unwrap_or_default()));
+                nodes.writes = queue.commands.iter().any(|command| command.spec.flags.has(Flags::WRITE));
+                self.exec(plans, home, queue.clone(), &nodes)
+            }
+            plan => plan.and_then(|plan| self.start(plan, command, &nodes, turn)),
+        };
+        let size = match &work {
+            Ok(Work::Block(_)) => None,
+            // Far more than the request if it has gained a script's body.
+            Ok(Work::Round(round)) => Some(round.size()),
+            _ => Some(request.bytes().len() + queue.as_ref().map_or(0, |queue| queue.size)),
+        };
+        let mut pending = books.begin(client, command.spec, admitted, size);
+        pending.muted = match command.spec.serve {
+            Serve::Client(command::Client::Reply) => client.session.borrow().replies != ReplyMode::On,
+            Serve::Connection(Connection::Reset) => false,
+            _ => muted,
+        };
+        let sending = match work {
+            Err(error) => return books.fail(pending, request.bytes(), &error),
+            Ok(Work::Done(value)) => return books.finish_with(pending, request.bytes(), Ok(value)),
+            Ok(Work::Steps(steps)) if uses_keys_in_steps(command) => {
+                return self.run_errand(steps, command, nodes, pending);
+            }
+            Ok(Work::Steps(steps)) => return work::spawn(books, request, Activity::Stepping, steps, pending),
+            Ok(Work::Block(steps)) => return work::spawn(books, request, Activity::Blocked, steps, pending),
+            Ok(Work::Forward(node)) => Sending::Forward(node),
+            Ok(Work::Round(round)) => Sending::Round(round),
+            Ok(Work::Transaction(transaction, placing)) => Sending::Transaction(transaction, placing),
+        };
+        let queued = queue.iter().flat_map(|queue| &queue.commands).map(OwnedCommand::view);
+        let commands = queue.is_none().then_some(command).into_iter().chain(queued);
+        let (marks, order) = (&self.sequencer.marks, Order::of(commands.clone()));
+        let is_plain = !matches!(sending, Sending::Transaction(..));
+        let is_marked =
+            is_plain && marks.any() && commands.clone().any(|command| footprint::may_be_marked(marks, command));
+        if is_marked || !Sequencer::is_in_order(client, order, || sending.destination(&nodes)) {
+            let (targets, request) =
+                (footprint::of_commands(routes, commands, queue.is_some()), request.bytes().to_vec());
+            return self.sequencer.submit(Outgoing { sending, nodes, pending, request, targets, order });
+        }
+        let cached = match sending {
+            Sending::Forward(node) if pending.admitted.is_cacheable() => {
+                self.cache.consult(command, &nodes, node, &pending.admitted, books.clock.instant())
+            }
+            _ => None,
+        };
+        match cached {
+            None => self.sequencer.send(sending, &nodes, request.bytes(), pending),
+            Some(Cached::Hit(reply)) => books.finish(pending, request.bytes(), Frame::new(&reply)),
+            Some(Cached::Fetch(steps)) => self.run_errand(steps, command, nodes, pending),
+        }
+    }
+
+    fn run_errand(&self, steps: LocalBoxFuture<'static, Result>, command: Command, nodes: Nodes, pending: Pending) {
+        let (transactions, targets) = (self.transactions.clone(), footprint::of_command(&nodes.routes, command));
+        let errand = async move {
+            let _errand = transactions.errand(&nodes, &targets).await?;
+            steps.await
+        };
+        work::spawn(&self.books, command.request, Activity::Stepping, Box::pin(errand), pending);
+    }
+}
+
+fn uses_keys_in_steps(command: Command) -> bool {
+    matches!(
+        command.spec.serve,
+        Serve::Eval
+            | Serve::Evalsha
+            | Serve::Fcall
+            | Serve::Recipe(_)
+            | Serve::Transaction(command::Transaction::Watch)
+    )
+}
