@@ -91,6 +91,23 @@ fn keys_are_found_under_each_hash_and_distribution() {
 }
 
 #[test]
+fn a_modula_fleet_keeps_its_keys_through_resizes() {
+    let nodes = [Redis::start(), Redis::start(), Redis::start(), Redis::start()];
+    let servers: Vec<_> = (0..3).map(|index| format!("{}:1 n{index}", nodes[index].address())).collect();
+    let proxy = assert_every_key_is_found(1_000, &["hash: murmur", "distribution: modula"], &servers, None);
+    let mut client = proxy.client();
+    for change in [&format!("PROXY ADD {} NAME n3", nodes[3].address()), "PROXY WEIGHT n1 3", "PROXY REMOVE n0"] {
+        client.ok(change);
+        let status = eventually_some("the change ends", || {
+            Some(client.call("PROXY STATUS")).filter(|it| *it.field("state") == "idle")
+        });
+        assert!(status.field("error").is_null(), "{change}: {status:?}");
+        assert_keys_are_there(&mut client, 1_000);
+        assert_eq!(client.call("DBSIZE"), 1_000, "{change}");
+    }
+}
+
+#[test]
 fn keys_are_found_behind_md5_a_password_and_a_unix_socket() {
     let directory = TempDir::new().unwrap();
     let socket = directory.path().join("redis.sock").display().to_string();
