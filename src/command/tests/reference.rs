@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::{env, fs};
 
 use crate::command::{
-    Block, Client, Connection, Flags, Keyspace, PubSub, Recipe, Script, Serve, Server, Spec, Split, Transaction, rows,
+    Client, Connection, Flags, Keyspace, PubSub, Recipe, Script, Serve, Server, Spec, Transaction, rows,
 };
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
@@ -82,23 +82,16 @@ fn module_treatment(row: &Spec) -> String {
 #[rustfmt::skip]
 fn treatment(serve: Serve) -> (String, &'static str) {
     const YES: &str = "yes";
-    const ONE: &str = "on one node";
     const EACH: &str = "on each node";
     const NO: &str = "no";
     let (how, atomic) = match serve {
         Serve::Refused(reason) => return (format!("**Refused:** {reason}."), ""),
         Serve::Keyed => ("Sent to the key's node.", YES),
-        Serve::Split(Split::Mget | Split::Mset | Split::Sum) => ("[Split](#keys-on-several-nodes) by node.", EACH),
-        Serve::Msetnx => ("Across nodes, [checked and then set](#keys-on-several-nodes).", ONE),
-        Serve::Msetex => ("Across nodes, each node sets its own keys; with `NX` or `XX`, [checked and then set](#keys-on-several-nodes).", ONE),
-        Serve::Gather | Serve::Copy => ("Across nodes, the inputs are [gathered](#keys-on-several-nodes).", ONE),
-        Serve::Sort => ("Across nodes, the key and those that its `BY` and `GET` patterns name are [gathered](#keys-on-several-nodes).", ONE),
-        Serve::Move(_) => ("Across nodes, the value is [moved](#keys-on-several-nodes).", ONE),
-        Serve::MoveDb => ("Sent to the key's node, or [moved](#keys-on-several-nodes) if `whole_databases` gives it another.", ONE),
-        Serve::Pop => ("Across nodes, the keys are [tried in order](#keys-on-several-nodes).", ONE),
-        Serve::Block(Block::Blmove | Block::Brpoplpush) => ("Blocks on a link of its own. Across nodes, the value is [moved](#keys-on-several-nodes).", ONE),
-        Serve::Block(_) => ("Blocks on a link of its own. Across nodes, the keys are [tried in order](#keys-on-several-nodes).", ONE),
-        Serve::Xread => ("With `BLOCK`, waits on a link of its own. Across nodes, each is asked and polled.", EACH),
+        Serve::Split(_) | Serve::Msetnx | Serve::Msetex | Serve::Gather | Serve::Copy | Serve::Move(_) | Serve::Pop => ("Sent to the keys' node, or run [across nodes](transactions.md).", YES),
+        Serve::Sort => ("Run [across nodes](transactions.md) if its keys, or those that its `BY` and `GET` patterns name, are on several.", YES),
+        Serve::MoveDb => ("Sent to the key's node, or run [across nodes](transactions.md) if `whole_databases` gives it another.", YES),
+        Serve::Block(_) => ("Blocks without stalling other clients, on one node or [across nodes](transactions.md).", YES),
+        Serve::Xread => ("With `BLOCK`, waits without stalling other clients. Across nodes, each is asked for its own streams.", EACH),
         Serve::Eval | Serve::Evalsha | Serve::Fcall => ("Sent to the node of the declared keys; `CROSSSLOT` if that is more than one. With no keys, to the first node by name.", YES),
         Serve::AnyNode => ("Answered by one node.", ""),
         Serve::NodeWide => ("Served only in a database that is on one node.", ""),
@@ -109,8 +102,8 @@ fn treatment(serve: Serve) -> (String, &'static str) {
         Serve::Connection(_) => ("Answered by the proxy.", ""),
         Serve::Client(Client::Tracking | Client::Caching | Client::Getredir | Client::Trackinginfo) => ("The proxy relays invalidations from every node.", ""),
         Serve::Client(_) => ("About the clients of this proxy, not its links to the nodes.", ""),
-        Serve::Transaction(Transaction::Watch | Transaction::Unwatch) => ("Uses a link of its own. The watched keys must be on one node.", ""),
-        Serve::Transaction(_) => ("Queued in the proxy, and run as [one transaction on each node](#keys-on-several-nodes) that it touches.", EACH),
+        Serve::Transaction(Transaction::Watch | Transaction::Unwatch) => ("The watched keys may be on any nodes.", ""),
+        Serve::Transaction(_) => ("Queued in the proxy, and run on the keys' node or [across nodes](transactions.md).", YES),
         Serve::PubSub(PubSub::Publish) => ("Sent to the first node that is up, after the client's earlier writes. A keyspace event goes to its key's node.", ""),
         Serve::PubSub(PubSub::Spublish) => ("Sent to the node that the ring gives the channel.", ""),
         Serve::PubSub(PubSub::Channels | PubSub::Shardchannels | PubSub::Numsub | PubSub::Shardnumsub | PubSub::Numpat) => ("About the subscribers of this proxy.", ""),
