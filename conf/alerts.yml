@@ -17,6 +17,14 @@ groups:
           summary: "{{ $labels.instance }} cannot reach node {{ $labels.node }}"
           description: Commands for its keys get NODEDOWN. `ringway node list` gives the cause.
 
+      - alert: RingwayTransactionInDoubt
+        expr: ringway_transactions_in_doubt > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} transactions of {{ $labels.instance }} wait for a node"
+          description: Their keys get NODEDOWN. PROXY TRANSACTIONS names the node, and PROXY RESOLVE decides one without it.
+
       - alert: RingwayFailingCommands
         expr: |
           sum without (code) (rate(ringway_errors_total{code=~"NODEDOWN|UNCERTAIN|OOM|LOADING|READONLY|BUSY"}[5m]))

@@ -9,7 +9,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::Site;
 use super::keys::{self, Key};
 use crate::admin::hot::Reach;
-use crate::frontend::{Stats, Tally};
+use crate::frontend::{Event, Stats, Tally};
 use crate::hotkeys::Order;
 
 const PERIOD: Duration = Duration::from_secs(1);
@@ -39,6 +39,8 @@ pub struct Sample {
     failures: [u64; FAILURES.len()],
     pub throttled: u64,
     pub cached: u64,
+    /// Those across nodes.
+    pub transactions: u64,
     pub clients: usize,
     pub nodes: BTreeMap<String, Traffic>,
     /// The rates of the keys that were reported, by their ids.
@@ -53,6 +55,7 @@ struct Reading {
     failures: [u64; FAILURES.len()],
     throttled: u64,
     cached: u64,
+    transactions: u64,
 }
 
 #[derive(Default)]
@@ -107,13 +110,13 @@ impl History {
     }
 
     fn add(&mut self, stats: Stats, cached: u64, at: Instant) {
-        let clients = stats.clients();
+        let (clients, transactions) = (stats.clients(), stats.count(Event::Transaction));
         let all =
             stats.commands.values().fold(Tally::default(), |sum, tally| combine(&sum, tally, u64::saturating_add));
         let throttled = stats.errors.get("THROTTLED").copied().unwrap_or_default();
         let all = Tally { errors: all.errors.saturating_sub(throttled), ..all };
         let failures = FAILURES.map(|code| stats.errors.get(code).copied().unwrap_or_default());
-        let new = Reading { at, all, nodes: stats.nodes, failures, throttled, cached };
+        let new = Reading { at, all, nodes: stats.nodes, failures, throttled, cached, transactions };
         if let Some(old) = &self.last {
             let (span, none) = (at - old.at, Tally::default());
             let node = |(name, tally): (&String, _)| {
@@ -129,6 +132,7 @@ impl History {
                 traffic: Traffic::between(&old.all, &new.all, span),
                 throttled: rate(new.throttled.saturating_sub(old.throttled), span),
                 cached: rate(new.cached.saturating_sub(old.cached), span),
+                transactions: rate(new.transactions.saturating_sub(old.transactions), span),
                 clients,
                 nodes: new.nodes.iter().map(node).collect(),
                 keys: HashMap::new(),

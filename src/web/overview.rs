@@ -14,7 +14,10 @@ use super::keys;
 use crate::admin::hot::Reach;
 use crate::frontend::Proxy;
 use crate::hotkeys::Order;
-use crate::text::printable;
+use crate::text::{key_name, printable};
+
+/// `PROXY TRANSACTIONS` has the rest.
+const MAX_LISTED: usize = 3;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -70,6 +73,8 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
         "failing": history.failing(),
         "throttled": history.series(|sample| sample.throttled),
         "cached": history.series(|sample| sample.cached),
+        "transactions": history.series(|sample| sample.transactions),
+        "in_doubt": in_doubt(proxy),
         "clients": history.series(|sample| sample.clients),
         "nodes": nodes(proxy, &history),
         "tracking": {"on": settings.track, "window_s": settings.window.as_secs(), "threshold": settings.threshold},
@@ -94,6 +99,20 @@ fn nodes(proxy: &Proxy, history: &History) -> Value {
         })
     });
     nodes.collect()
+}
+
+/// How many transactions are in doubt, and the oldest few.
+fn in_doubt(proxy: &Proxy) -> Value {
+    let all = proxy.in_doubt();
+    let oldest = all.iter().take(MAX_LISTED).map(|transaction| {
+        json!({
+            "id": format!("{:016x}", transaction.id),
+            "started_at": transaction.started,
+            "keys": transaction.keys.iter().map(|key| key_name(key)).collect::<Value>(),
+            "waiting_for": printable(transaction.waiting_for.as_bytes()),
+        })
+    });
+    json!({"count": all.len(), "oldest": oldest.collect::<Value>()})
 }
 
 /// A series for each figure.

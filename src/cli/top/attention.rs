@@ -2,7 +2,7 @@
 
 use ratatui::style::Color;
 
-use super::model::{Model, Resize};
+use super::model::{InDoubt, Model, Resize};
 
 /// More nodes than this that are down share one entry.
 const MAX_SEPARATE_NODES: usize = 3;
@@ -17,6 +17,12 @@ pub fn concerns(model: &Model) -> Vec<(String, Color)> {
     } else {
         let cause = |error: &Option<String>| error.clone().unwrap_or_default();
         concerns.extend(down.iter().map(|node| format!("Node {} is down: {}", node.name, cause(&node.error))));
+    }
+    if let Some(InDoubt { age_ms, waiting_for }) = model.in_doubt.first() {
+        let (count, age) = (model.in_doubt.len(), age_ms / 1000);
+        concerns.push(format!(
+            "Transactions in doubt: {count}. The oldest has waited {age} s for node {waiting_for}; see PROXY TRANSACTIONS"
+        ));
     }
     if let (Some(change), Some(error)) = (change, error) {
         let ending = match outcome.as_deref() {

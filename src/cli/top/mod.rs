@@ -131,6 +131,7 @@ async fn read(remote: &mut Remote, ranking: Ranking) -> Outcome<Reading> {
             at: Instant::now(),
             time: SystemTime::now(),
             resize: serde_json::from_value(remote.proxy(&["STATUS"]).await?)?,
+            in_doubt: serde_json::from_value(remote.proxy(&["TRANSACTIONS"]).await?)?,
         })
     };
     timeout(PATIENCE, reading).await.map_err(|_| format!("no reply in {} s", PATIENCE.as_secs()))?

@@ -17,6 +17,15 @@ pub struct Reading {
     pub keys: Vec<HotKey>,
     pub nodes: Vec<Node>,
     pub resize: Resize,
+    pub in_doubt: Vec<InDoubt>,
+}
+
+/// A row of `PROXY TRANSACTIONS`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct InDoubt {
+    pub age_ms: u64,
+    pub waiting_for: String,
 }
 
 /// A row of `PROXY NODES`. Its counts are totals since the proxy started.
@@ -77,12 +86,14 @@ pub struct Model {
     pub keys: Vec<(HotKey, Trend)>,
     pub nodes: Vec<(Node, Option<Load>)>,
     pub resize: Resize,
+    /// The oldest first.
+    pub in_doubt: Vec<InDoubt>,
     read_at: Option<Instant>,
 }
 
 impl Model {
     pub fn new(address: String, ranking: Ranking) -> Self {
-        let (keys, nodes, resize) = Default::default();
+        let (keys, nodes, resize, in_doubt) = Default::default();
         Self {
             address,
             ranking,
@@ -93,6 +104,7 @@ impl Model {
             keys,
             nodes,
             resize,
+            in_doubt,
             read_at: None,
         }
     }
@@ -107,9 +119,9 @@ impl Model {
 
     pub fn update(&mut self, reading: Result<Reading, String>) {
         self.failure = reading.as_ref().err().cloned();
-        let Ok(Reading { at, time, keys, nodes, resize }) = reading else { return };
+        let Ok(Reading { at, time, keys, nodes, resize, in_doubt }) = reading else { return };
         let seconds = self.read_at.replace(at).map_or(0.0, |before| (at - before).as_secs_f64());
-        (self.resize, self.time) = (resize, time);
+        (self.resize, self.in_doubt, self.time) = (resize, in_doubt, time);
 
         let mut trends: HashMap<_, _> = self.keys.drain(..).map(|(key, trend)| ((key.db, key.name()), trend)).collect();
         self.keys.extend(keys.into_iter().map(|key| {

@@ -289,6 +289,7 @@ mod tests {
                 keys: from_value(json!([{"name": "商品", "node": "a", "hot": 1, "per_second": 700 * step}])).unwrap(),
                 nodes: from_value(json!([node])).unwrap(),
                 resize: from_value(resize).unwrap(),
+                in_doubt: Vec::new(),
             }));
         }
         model
@@ -326,6 +327,7 @@ mod tests {
             keys: from_value(json!([key(10042, 11), key(10043, 3)])).unwrap(),
             nodes: from_value((0..12).map(node).collect()).unwrap(),
             resize: from_value(resize).unwrap(),
+            in_doubt: from_value(json!([{"age_ms": 7000, "waiting_for": "b"}])).unwrap(),
         }));
         model
     }
@@ -341,6 +343,7 @@ mod tests {
             "Node redis-cache-11.internal.example.com:6379 is down: connection refused",
             "add b was committed with an error: a kept its keys",
             "store cannot be reached: timed out",
+            "in doubt: 1. The oldest has waited 7 s for node b",
             "cache:10042",
             "cache:10043",
             "node down, 40% throttled",

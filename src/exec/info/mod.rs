@@ -91,6 +91,8 @@ impl Reporter {
             ("clients_shed", stats.count(Event::ClientShed)),
             ("protocol_errors", stats.count(Event::ProtocolError)),
             ("split_commands", stats.count(Event::Split)),
+            ("transactions", stats.count(Event::Transaction)),
+            ("transactions_recovered", stats.count(Event::Recovered)),
             ("moves_replayed", stats.count(Event::Replayed)),
             ("remembered_scripts", self.scripts.len() as u64),
         ];

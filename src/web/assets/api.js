@@ -59,6 +59,8 @@
  * @property {number} hold_us
  */
 
+/** @typedef {{id: string, started_at: number, keys: string[], waiting_for: string}} Doubt */
+
 /**
  * @typedef {object} Overview
  * @property {string} version
@@ -72,6 +74,8 @@
  * @property {Record<string, number>} failing Those of the last five seconds, by their codes.
  * @property {Series} throttled
  * @property {Series} cached
+ * @property {Series} transactions Those across nodes.
+ * @property {{count: number, oldest: Doubt[]}} in_doubt
  * @property {Series} clients
  * @property {RedisNode[]} nodes
  * @property {{on: boolean, window_s: number, threshold: number}} tracking

@@ -1,7 +1,7 @@
 // Whatever needs a person now, worst first, and the header's word for it.
 
 import { byId, fill, part, repeat } from "./dom.js";
-import { count, several } from "./format.js";
+import { count, duration, several } from "./format.js";
 import { recall, remember } from "./preferences.js";
 import { lastChange } from "./resize.js";
 
@@ -25,7 +25,7 @@ const MAX_SEPARATE_NODES = 3;
  * @returns {[string, Concern["tone"]]}
  */
 export function showAttention(overview) {
-  const concerns = [nodesDown, lastChange, store, silentPeers, failures, draining]
+  const concerns = [nodesDown, inDoubt, lastChange, store, silentPeers, failures, draining]
     .flatMap((find) => find(overview))
     .filter((concern) => concern.id !== recall("dismissed"))
     .sort((one, other) => TONES.indexOf(one.tone) - TONES.indexOf(other.tone));
@@ -60,6 +60,23 @@ const nodesDown = ({ nodes }) => {
     detail: `Commands for its keys fail: ${error}`,
     brief: down.length > 1 ? `${names} are down` : `${name} is down`,
   }));
+};
+
+/** @type {Finder} */
+const inDoubt = ({ in_doubt, time_ms }) => {
+  const brief = `${several(in_doubt.count, "transaction")} in doubt`;
+  /** @type {Concern[]} */
+  const listed = in_doubt.oldest.map(({ id, started_at, keys, waiting_for }) => ({
+    id: `transaction ${id}`,
+    tone: "bad",
+    title: `Transaction ${id} is in doubt`,
+    detail:
+      `It began ${duration(Math.round(Math.max(time_ms - started_at, 0) / 1000))} ago, and ${keys.join(", ")} cannot ` +
+      `be used until node ${waiting_for} answers. If it never will, run PROXY RESOLVE ${id} with COMMIT or ABORT.`,
+    brief,
+  }));
+  if (in_doubt.count === listed.length) return listed;
+  return [...listed, { id: "transactions", tone: "bad", title: brief, detail: "PROXY TRANSACTIONS lists them all." }];
 };
 
 /** @type {Finder} */

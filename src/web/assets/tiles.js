@@ -5,7 +5,7 @@ import { byId, fill, part, repeat } from "./dom.js";
 import { count, latency, percent } from "./format.js";
 
 /** @param {import("./api.js").Overview} overview */
-export function showTiles({ traffic, failed, throttled, cached, clients }) {
+export function showTiles({ traffic, failed, throttled, cached, transactions, clients }) {
   const requests = traffic.requests.at(-1) ?? 0;
   const others = (traffic.errors.at(-1) ?? 0) - (failed.at(-1) ?? 0);
   /** @type {(title: string, series: import("./api.js").Series, tone: string) => Tile} */
@@ -20,6 +20,7 @@ export function showTiles({ traffic, failed, throttled, cached, clients }) {
     { ...portion("Failed/s", failed, "bad"), ...(others > 0 && { note: `+ ${count(others)} app errors` }) },
     portion("Throttled/s", throttled, "warn"),
     portion("From cache/s", cached, "good"),
+    { ...portion("Transactions/s", transactions, "plain"), note: "across nodes" },
     { title: "Clients", series: clients, note: "", top: 2 * peak(clients) },
   ];
   repeat(byId("tiles"), "tile", tiles, (tile) => tile.title, showTile);

@@ -40,6 +40,7 @@ pub async fn serve(
     let (mut sheet, stats) = (Sheet::default(), proxy.stats().await);
     process(&mut sheet, proxy, &stats);
     commands(&mut sheet, &stats);
+    sheet.gauge("ringway_transactions_in_doubt", "Transactions that wait for a node.").set(proxy.in_doubt().len());
     nodes(&mut sheet, proxy, &stats);
     connections(&mut sheet, &site.admin.config().limits, &stats);
     hot_keys(&mut sheet, proxy.hot_keys(), &named);
@@ -76,6 +77,8 @@ fn commands(sheet: &mut Sheet, stats: &Stats) {
     for (name, help, event) in [
         ("ringway_rejected_commands", "Unknown commands, and wrong numbers of arguments.", Event::Rejected),
         ("ringway_split_commands", "Commands and transactions that ran on several nodes.", Event::Split),
+        ("ringway_transactions", "Work that ran on several nodes as one atomic step.", Event::Transaction),
+        ("ringway_recovered_transactions", "Unfinished transactions that were finished or dropped.", Event::Recovered),
         ("ringway_replayed_moves", "Moves between nodes that were finished from the journal.", Event::Replayed),
     ] {
         sheet.counter(name, help).set(stats.count(event));

@@ -3,11 +3,13 @@
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::web::{USERS, WATCHED};
+use super::web::{USERS, WATCHED, get};
+use crate::atomic::APPLY;
 use crate::availability::group::{Group, LONG_LEASE};
 use crate::support::process::run;
 use crate::support::programs::node;
-use crate::support::{Fleet, Proxy, Redis};
+use crate::support::relay::Action;
+use crate::support::{Fleet, Proxy, Redis, Relay, eventually};
 
 #[test]
 fn a_browser_sees_keys_appear_as_text_a_resize_run_and_the_proxy_go() {
@@ -43,6 +45,22 @@ fn an_incident_on_twelve_nodes_with_long_names_is_true_and_readable() {
     });
     let mut browser = node("../browser/incident.cjs");
     browser.arg(scene.to_string());
+    run(browser).success();
+}
+
+#[test]
+fn a_browser_sees_work_across_nodes_and_a_transaction_in_doubt() {
+    let nodes = [Redis::start(), Redis::start(), Redis::start()];
+    let relay = Relay::to(&nodes[1].address());
+    let proxy = Proxy::over([nodes[0].address(), relay.address(), nodes[2].address()]).yaml(WATCHED).start();
+    let (stalled, mut client) = (relay.on_request(APPLY, Action::Stall), proxy.client());
+    client.write("MULTI\r\nDECRBY in0 7\r\nINCRBY in1 7\r\nEXEC\r\n");
+    stalled.wait();
+    relay.refuse();
+    eventually("it is in doubt", || get(&proxy, "/metrics").body.contains("ringway_transactions_in_doubt 1"));
+
+    let mut browser = node("../browser/across.cjs");
+    browser.args([format!("http://{}/", proxy.http_address()), proxy.url()]);
     run(browser).success();
 }
 
