@@ -31,6 +31,7 @@ ring:
 allow_misplaced: false      # serve nodes even though they hold keys that this ring would not find
 
 database: 0                 # where a client starts, before any SELECT
+replica_reads: false        # true lets connections that sent READONLY read from replicas
 cross_node: atomic          # `split` gives up atomicity across nodes for speed; `strict` refuses such work
 timeout: 5s                 # for a node's reply
 connect_timeout: 1s

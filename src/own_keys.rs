@@ -10,6 +10,8 @@ pub const PREFIX: &[u8] = b"__ringway:";
 pub const TOPOLOGY: &str = "__ringway:topology";
 /// The last fence that the node gave out, in decimal. In database 0, whichever database a lock is in.
 pub const FENCE: &str = "__ringway:fence";
+/// A hash of the quorum locks that the node votes on, and of its term. In database 0, whichever database a lock is in.
+pub const QUORUM: &str = "__ringway:quorum";
 /// A hash of the records of the transactions that are under way. In database 0.
 pub const TRANSACTIONS: &[u8] = b"__ringway:txn";
 /// A hash of the values that release 0.1 left on their way to another node. In their own database.

@@ -154,6 +154,13 @@ impl Evidence {
             };
             evidence.forbids("CLIENT KILL", "+client|kill", consequence);
         }
+        if attempt(control, &["CLIENT", "LIST", "ID", &i64::MAX.to_string()]).await?.is_none() {
+            evidence.forbids("CLIENT LIST", "+client|list", "other proxies that use it go unnoticed");
+        }
+        if attempt(control, &["HKEYS", "__ringway:check"]).await?.is_none() {
+            let right = "+hset +hdel +hkeys +hmget ~__ringway:*";
+            evidence.forbids("hashes under __ringway:", right, "work across nodes cannot keep its records");
+        }
         let databases: Vec<u32> = match control.info("keyspace").await? {
             Some(keyspace) => {
                 evidence.keys = Some(keyspace.databases().map(|(_, keys)| keys).fold(0, u64::saturating_add));

@@ -137,6 +137,13 @@ impl Control {
         self.read().await
     }
 
+    /// The same for one request in wire form.
+    pub async fn send(&mut self, request: &[u8]) -> Result<Reply, ControlError> {
+        self.output.extend_from_slice(request);
+        self.flush().await?;
+        self.read().await
+    }
+
     /// One section of `INFO`, or `None` if the node refuses.
     pub async fn info(&mut self, section: &str) -> Result<Option<Info>, ControlError> {
         Ok(self.ask(["INFO", section]).await?.map(|text| Info::parse(text.frame().bytes().unwrap_or_default())))

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::monitor::{Observer, monitor};
-use super::{Connector, Facts, Upstream};
+use super::{Connector, Facts, Replicas, Upstream};
 use crate::command::Table;
 use crate::topology::{Node, Topology};
 
@@ -17,6 +17,7 @@ use crate::topology::{Node, Topology};
 pub struct Placement {
     pub topology: Arc<Topology>,
     pub upstreams: Vec<Arc<Upstream>>,
+    pub replicas: Vec<Arc<Replicas>>,
 }
 
 /// What the nodes have taught the proxy.
@@ -35,7 +36,7 @@ pub struct Fleet {
     seen: tokio::sync::Mutex<watch::Receiver<()>>,
 }
 
-type Running = Vec<(Arc<Upstream>, AbortHandle)>;
+type Running = Vec<(Arc<Upstream>, Arc<Replicas>, AbortHandle)>;
 
 #[derive(Clone, Default)]
 struct Monitors {
@@ -66,6 +67,7 @@ impl Fleet {
 
     pub fn adopt(&self, placement: Arc<Placement>) {
         placement.upstreams.iter().filter(|node| !node.is_up()).for_each(|node| node.retry());
+        placement.replicas.iter().for_each(|replicas| replicas.require_catch_up());
         self.placement.store(placement);
         self.monitors.news.send_replace(());
     }
@@ -101,6 +103,11 @@ impl Fleet {
         let _ = self.seen.lock().await.changed().await;
     }
 
+    /// The same for another listener, and for a new placement too.
+    pub fn news(&self) -> watch::Receiver<()> {
+        self.monitors.news.subscribe()
+    }
+
     pub fn learn(&self) {
         let all: Vec<_> = self.placement().upstreams.iter().filter_map(|node| node.facts()).collect();
         let Some(oldest) = all.iter().min_by_key(|facts| facts.version_numbers()) else { return };
@@ -122,24 +129,28 @@ impl Fleet {
 
 impl Monitors {
     fn place(&self, topology: Arc<Topology>, connector: &Arc<Connector>) -> Arc<Placement> {
-        let upstreams = topology.nodes().iter().map(|node| self.upstream(node, connector)).collect();
-        Arc::new(Placement { topology, upstreams })
+        let (upstreams, replicas) = topology.nodes().iter().map(|node| self.of(node, connector)).unzip();
+        Arc::new(Placement { topology, upstreams, replicas })
     }
 
-    fn upstream(&self, node: &Node, connector: &Arc<Connector>) -> Arc<Upstream> {
+    fn of(&self, node: &Node, connector: &Arc<Connector>) -> (Arc<Upstream>, Arc<Replicas>) {
         let mut running = self.running.lock();
         let is_it = |known: &Upstream| **known.name() == *node.name && *known.address() == node.address;
-        if let Some((known, _)) = running.iter().find(|(known, _)| is_it(known)) {
-            return known.clone();
+        if let Some((known, replicas, _)) = running.iter().find(|(known, ..)| is_it(known)) {
+            return (known.clone(), replicas.clone());
         }
         let upstream = Arc::new(Upstream::new(&node.name, node.address.clone(), connector.clone()));
-        let monitor = tokio::spawn(monitor(upstream.clone(), self.clone()));
-        running.push((upstream.clone(), monitor.abort_handle()));
-        upstream
+        let replicas = Arc::<Replicas>::default();
+        let monitor = tokio::spawn(monitor(upstream.clone(), replicas.clone(), self.clone()));
+        running.push((upstream.clone(), replicas.clone(), monitor.abort_handle()));
+        (upstream, replicas)
     }
 
     fn keep(&self, wanted: impl Fn(&Arc<Upstream>) -> bool) {
-        self.running.lock().extract_if(.., |(upstream, _)| !wanted(upstream)).for_each(|(_, monitor)| monitor.abort());
+        self.running
+            .lock()
+            .extract_if(.., |(upstream, ..)| !wanted(upstream))
+            .for_each(|(.., monitor)| monitor.abort());
     }
 }
 
@@ -150,7 +161,7 @@ impl Observer for Monitors {
 
     fn twin(&self, node: &str, incarnation: u64) -> Option<String> {
         let running = self.running.lock();
-        let mut others = running.iter().map(|(other, _)| other).filter(|other| **other.name() != *node);
+        let mut others = running.iter().map(|(other, ..)| other).filter(|other| **other.name() != *node);
         others.find(|other| other.is_up() && other.admitted() == Some(incarnation)).map(|twin| twin.name().to_string())
     }
 }

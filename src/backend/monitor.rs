@@ -6,10 +6,14 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::incarnation::Incarnation;
-use super::{Control, ControlError, Evidence, Handshake, Unfit, Upstream, sentinel};
+use super::replicas::Replicas;
+use super::{Control, ControlError, Evidence, Handshake, Unfit, Upstream, Usage, replica_probe, sentinel};
+use crate::error::NotReady;
 use crate::net::NodeAddress;
 
 const PING_EVERY: Duration = Duration::from_secs(1);
+/// While replicas are read, which is safe only for a while after each sample of the primary's offset.
+const SAMPLE_EVERY: Duration = Duration::from_millis(200);
 const FACTS_EVERY: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const MAX_RETRY: Duration = Duration::from_millis(500);
@@ -34,19 +38,19 @@ enum Trouble {
 }
 
 /// Watches the node until the task is dropped.
-pub async fn monitor(upstream: Arc<Upstream>, observer: impl Observer) {
-    let monitor = Monitor { upstream: &upstream, observer: &observer };
-    match upstream.address() {
-        NodeAddress::Direct(_) => monitor.run().await,
-        NodeAddress::Sentinel(watched) => {
-            let changed = || observer.changed();
-            tokio::join!(sentinel::follow(&upstream, watched, &changed), monitor.run());
+pub async fn monitor(upstream: Arc<Upstream>, replicas: Arc<Replicas>, observer: impl Observer) {
+    let monitor = Monitor { upstream: &upstream, replicas: &replicas, observer: &observer };
+    let follow_sentinels = async {
+        if let NodeAddress::Sentinel(watched) = upstream.address() {
+            sentinel::follow(&upstream, watched, &|| observer.changed()).await;
         }
-    }
+    };
+    tokio::join!(follow_sentinels, monitor.run(), replica_probe::probe_all(&upstream, &replicas));
 }
 
 struct Monitor<'a, O> {
     upstream: &'a Upstream,
+    replicas: &'a Replicas,
     observer: &'a O,
 }
 
@@ -63,11 +67,15 @@ impl<O: Observer> Monitor<'_, O> {
             };
             if let Err(trouble) = outcome {
                 let unfit = if let Trouble::Unfit(unfit) = &trouble { Some(unfit.clone()) } else { None };
+                let is_loading =
+                    matches!(&trouble, Trouble::Control(ControlError::Refused(said)) if said.starts_with("LOADING"));
+                upstream.set_not_ready(is_loading.then_some(NotReady::Loading));
                 let is_new_reason = unfit.is_some() && unfit != last_unfit;
                 if upstream.set_down(Some(trouble.to_string().into())) || is_new_reason {
                     tracing::warn!(node = %upstream.name(), address = %upstream.address(), cause = %trouble, "node is down");
                     self.observer.changed();
                 }
+                self.replicas.forget();
                 if unfit.is_some() {
                     upstream.dismiss();
                 }
@@ -104,7 +112,7 @@ impl<O: Observer> Monitor<'_, O> {
             }
             _ => self.examine(&mut control, process).await?,
         }
-        let ended = self.watch(&mut control, &handshake.name).await;
+        let ended = self.keep_pinging(&mut control, &handshake.name).await;
         *retry = FIRST_RETRY;
         if process == Incarnation::Hidden {
             // Only this connection showed that it was still the same process.
@@ -135,12 +143,14 @@ impl<O: Observer> Monitor<'_, O> {
         if evidence.keys == Some(0) && ![0, incarnation].contains(&upstream.incarnation()) {
             tracing::warn!("node {node} has come back empty, and is served: any keys that it had are gone");
         }
+        self.replicas.forget();
         upstream.admit(incarnation);
+        self.observer.changed();
         Ok(())
     }
 
     /// Pings over one connection until that fails, a link meets another process, or the links get another name.
-    async fn watch(&self, control: &mut Control, name: &str) -> Result<(), Trouble> {
+    async fn keep_pinging(&self, control: &mut Control, name: &str) -> Result<(), Trouble> {
         let (upstream, mut facts_due) = (self.upstream, Instant::now());
         while upstream.connector.name() == name {
             if upstream.is_doubted() {
@@ -167,21 +177,43 @@ impl<O: Observer> Monitor<'_, O> {
             if self.call_up() || news {
                 self.observer.changed();
             }
+            let pause = self.take_readings(control).await?;
             tokio::select! {
                 // A link that was lost may have met a limit that is new.
                 () = upstream.suspected.notified() => facts_due = Instant::now(),
                 () = upstream.awaited.notified() => {}
-                () = sleep(PING_EVERY) => {}
+                () = sleep(pause) => {}
                 unasked = control.listen() => return Ok(unasked.map(drop)?),
             }
         }
         Ok(())
     }
 
+    /// Reads the node's memory and its replicas. Returns how soon to look again.
+    async fn take_readings(&self, control: &mut Control) -> Result<Duration, ControlError> {
+        let (upstream, asked) = (self.upstream, Instant::now());
+        let (Some(replication), Some(memory)) = (control.info("replication").await?, control.info("memory").await?)
+        else {
+            return Ok(PING_EVERY);
+        };
+        let number = |name| memory.number(name).unwrap_or_default();
+        upstream
+            .usage
+            .store(Some(Usage { used_memory: number("used_memory"), max_memory: number("maxmemory") }.into()));
+        let endpoint = match upstream.address() {
+            NodeAddress::Direct(endpoint) => Some(endpoint.clone()),
+            NodeAddress::Sentinel(_) => upstream.primary(),
+        };
+        endpoint.iter().for_each(|endpoint| self.replicas.sample(upstream, endpoint, &replication, asked));
+        let is_read = upstream.connector.reads_replicas() && replication.number("connected_slaves") > Some(0);
+        Ok(if is_read { SAMPLE_EVERY } else { PING_EVERY })
+    }
+
     /// Returns whether this is news.
     fn call_up(&self) -> bool {
         let news = self.upstream.set_down(None);
         if news {
+            self.upstream.set_not_ready(None);
             tracing::info!(node = %self.upstream.name(), address = %self.upstream.address(), "node is up");
         }
         news

@@ -10,9 +10,9 @@ use tokio::time::timeout;
 use super::abandoned::{Abandoned, KillError, LinkId};
 use super::incarnation::Incarnation;
 use super::{Connector, Control, ControlError, Facts, Handshake, Unfit};
-use crate::error::LinkError;
+use crate::error::{LinkError, NotReady};
 use crate::net::{Endpoint, NodeAddress, Stream};
-use crate::resp::Protocol;
+use crate::resp::{Protocol, Reply};
 
 /// Why no link could be opened.
 #[derive(Debug, thiserror::Error)]
@@ -53,6 +53,8 @@ struct Status {
     /// Counts the times that a server has stopped being the node.
     generation: u64,
     trust: Trust,
+    /// Why it takes no link, if clients know an error code for that.
+    not_ready: Option<NotReady>,
     /// Of the last process that was admitted.
     incarnation: u64,
 }
@@ -66,7 +68,18 @@ pub struct Upstream {
     pub(super) suspected: Notify,
     /// Has the monitor look even while it rests between two attempts to connect.
     pub(super) awaited: Notify,
+    pub(super) usage: ArcSwapOption<Usage>,
     abandoned: Abandoned,
+    /// It stands for one of the node's replicas, which is only read.
+    is_replica: bool,
+}
+
+/// How full a node is, as of the last second.
+#[derive(Clone, Copy, Debug)]
+pub struct Usage {
+    pub used_memory: u64,
+    /// Zero for no limit.
+    pub max_memory: u64,
 }
 
 pub(super) struct Connected {
@@ -86,8 +99,14 @@ impl Upstream {
             facts: ArcSwapOption::empty(),
             suspected: Notify::new(),
             awaited: Notify::new(),
+            usage: ArcSwapOption::empty(),
             abandoned: Abandoned::default(),
+            is_replica: false,
         }
+    }
+
+    pub(super) fn replica_at(&self, endpoint: Endpoint) -> Self {
+        Self { is_replica: true, ..Self::new(&self.name, NodeAddress::Direct(endpoint), self.connector.clone()) }
     }
 
     pub fn name(&self) -> &Arc<str> {
@@ -101,6 +120,11 @@ impl Upstream {
     /// `None` until the node has been reached once.
     pub fn facts(&self) -> Option<Arc<Facts>> {
         self.facts.load_full()
+    }
+
+    /// `None` while the node is down, or if it forbids `INFO`.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage.load().as_deref().copied().filter(|_| self.is_up())
     }
 
     /// Stands for the server process behind the node, and is the same in every proxy. It has changed before any link
@@ -160,11 +184,19 @@ impl Upstream {
 
     /// False while this proxy's lease has lapsed.
     pub fn may_open_links(&self) -> bool {
-        self.connector.vouches_for(&self.connector.name())
+        self.connector.has_lease()
     }
 
     pub fn not_sent(&self, cause: Arc<str>) -> LinkError {
-        LinkError::NotSent { node: self.name.clone(), cause }
+        let node = self.name.clone();
+        match self.status.borrow().not_ready {
+            Some(state) => LinkError::NotReady { node, state },
+            None => LinkError::NotSent { node, cause },
+        }
+    }
+
+    pub(super) fn set_not_ready(&self, state: Option<NotReady>) {
+        self.status.send_if_modified(|status| std::mem::replace(&mut status.not_ready, state) != state);
     }
 
     /// Has the monitor look at the node now.
@@ -223,7 +255,9 @@ impl Upstream {
     }
 
     pub(super) fn abandon(&self, link: LinkId) {
-        self.abandoned.add(link);
+        if !self.is_replica {
+            self.abandoned.add(link);
+        }
     }
 
     /// Whether the node may still run requests of a link that was given up.
@@ -236,8 +270,7 @@ impl Upstream {
         if self.has_abandoned() {
             self.connect_link(Protocol::Resp2, 0, "").await?;
         }
-        // A node that is busy with a script takes links, but kills none.
-        if self.has_abandoned() { Err(KillError::Busy.to_string().into()) } else { Ok(()) }
+        Ok(())
     }
 
     /// Whoever keeps the connection must read [`Self::generation`] first, and drop it once [`Self::superseded`].
@@ -257,6 +290,14 @@ impl Upstream {
         Control::connect_to_primary(dialer, &primary, handshake, self.timeout()).await
     }
 
+    /// Runs one request on a connection of its own, which a node that is busy with a script takes too.
+    pub async fn interrupt(&self, request: &[u8]) -> Result<Reply, LinkError> {
+        let (node, cause) = (self.name.clone(), |error: ControlError| error.to_string().into());
+        let handshake = Handshake { name: self.connector.name(), ..Handshake::default() };
+        let mut control = self.connect(&handshake).await.map_err(|error| self.not_sent(cause(error)))?;
+        control.send(request).await.map_err(|error| LinkError::MaybeRan { node, cause: cause(error) })
+    }
+
     /// A connection for clients' commands: to a process that has passed the checks, and on which the abandoned links
     /// are dead. It gives up as soon as the node is known to be down.
     pub(super) async fn connect_link(
@@ -267,18 +308,30 @@ impl Upstream {
     ) -> Result<Connected, Arc<str>> {
         let name = self.connector.name();
         let handshake = Handshake { protocol, db, name: format!("{name}{name_ending}") };
-        self.connect_checked(&handshake, &name).await.map_err(|error| error.to_string().into())
+        let (control, Status { generation, incarnation, .. }) =
+            self.connect_checked(&handshake, &name).await.map_err(|error| error.to_string())?;
+        let (client, stream) = (control.id(), control.into_stream());
+        Ok(Connected { id: LinkId { client, incarnation, local: stream.local_addr() }, stream, generation })
     }
 
-    async fn connect_checked(&self, handshake: &Handshake, name: &str) -> Result<Connected, ConnectError> {
+    /// The same for work that is not a client's, with the incarnation that it leads to.
+    pub async fn connect_admitted(&self) -> Result<(Control, u64), Arc<str>> {
+        let handshake = Handshake { name: self.connector.name(), ..Handshake::default() };
+        let (control, status) =
+            self.connect_checked(&handshake, &handshake.name).await.map_err(|error| error.to_string())?;
+        Ok((control, status.incarnation))
+    }
+
+    /// With the status under which the connection was made.
+    async fn connect_checked(&self, handshake: &Handshake, name: &str) -> Result<(Control, Status), ConnectError> {
         let (mut status, began) = (self.status.subscribe(), Instant::now());
         while let Some(left) = self.timeout().checked_sub(began.elapsed()) {
             let decided = status.wait_for(|status| status.down.is_some() || status.trust == Trust::Admitted);
-            let Status { down, generation, incarnation, .. } = match timeout(left, decided).await {
+            let admitted @ Status { generation, incarnation, .. } = match timeout(left, decided).await {
                 Ok(Ok(status)) => status.clone(),
                 _ => break,
             };
-            if let Some(cause) = down {
+            if let Some(cause) = admitted.down {
                 return Err(ConnectError::Down(cause));
             }
             let connected = tokio::select! {
@@ -293,12 +346,7 @@ impl Upstream {
             if !self.connector.vouches_for(name) {
                 return Err(ConnectError::NoLease);
             }
-            let (client, stream) = (control.id(), control.into_stream());
-            return Ok(Connected {
-                id: LinkId { client, incarnation, local: stream.local_addr() },
-                stream,
-                generation,
-            });
+            return Ok((control, admitted));
         }
         Err(self.down().map_or(ConnectError::Unchecked, ConnectError::Down))
     }
@@ -306,17 +354,15 @@ impl Upstream {
     /// `None` if the address leads to another process than `incarnation`.
     async fn connect_to(&self, incarnation: u64, handshake: &Handshake) -> Result<Option<Control>, ConnectError> {
         let mut control = self.connect(handshake).await?;
-        if let Some(unfit) = Unfit::from_hello(&control) {
+        if let Some(unfit) = Unfit::from_hello(&control).filter(|_| !self.is_replica) {
             return Err(ConnectError::Unfit(unfit));
         }
         let process = Incarnation::ask(&mut control).await?;
         if matches!(process, Incarnation::Known(other) if other != incarnation) {
             return Ok(None);
         }
-        match self.abandoned.kill(&mut control, process, self.timeout()).await {
-            // SCRIPT KILL needs a link.
-            Ok(()) | Err(KillError::Busy) => Ok(Some(control)),
-            Err(error) => Err(error.into()),
-        }
+        let killed = self.abandoned.kill(&mut control, process, self.timeout()).await;
+        self.set_not_ready(matches!(killed, Err(KillError::Busy)).then_some(NotReady::Busy));
+        Ok(killed.map(|()| Some(control))?)
     }
 }

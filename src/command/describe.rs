@@ -87,6 +87,7 @@ impl Manual {
         const QUANTITY: Argument = Argument { flags: &["optional"], ..Argument::new("quantity", "integer") };
         const OWN_TOKEN: Argument = TOKEN.after("TOKEN");
         const WAIT: Argument = Argument::new("ms", "integer").after("WAIT");
+        const QUORUM: Argument = Argument::new("quorum", "pure-token").after("QUORUM");
         const SUBCOMMAND: Argument = Argument::new("subcommand", "string");
         const REST: Argument = Argument { flags: &["optional", "multiple"], ..Argument::new("argument", "string") };
 
@@ -105,12 +106,14 @@ impl Manual {
                 &[KEY, BURST, COUNT, PERIOD, QUANTITY],
             ),
             Serve::Recipe(Recipe::LockAcquire) => {
-                ("Takes a lock, and returns its token and a fence.", "O(1)", &[KEY, TTL, OWN_TOKEN, WAIT])
+                ("Takes a lock, and returns its token and a fence.", "O(1)", &[KEY, TTL, OWN_TOKEN, WAIT, QUORUM])
             }
             Serve::Recipe(Recipe::LockExtend) => {
-                ("Gives a lock a new time to live, if the token holds it.", "O(1)", &[KEY, TOKEN, TTL])
+                ("Gives a lock a new time to live, if the token holds it.", "O(1)", &[KEY, TOKEN, TTL, QUORUM])
             }
-            Serve::Recipe(Recipe::LockRelease) => ("Frees a lock, if the token holds it.", "O(1)", &[KEY, TOKEN]),
+            Serve::Recipe(Recipe::LockRelease) => {
+                ("Frees a lock, if the token holds it.", "O(1)", &[KEY, TOKEN, QUORUM])
+            }
             _ => (
                 "Inspects and administers the proxy. PROXY HELP lists the subcommands.",
                 "Depends on the subcommand",

@@ -100,8 +100,10 @@ pub enum Connection {
     Select,
     Quit,
     Reset,
-    /// READONLY, READWRITE and ASKING, answered as a standalone Redis does.
     Readonly,
+    Readwrite,
+    /// Answered as a standalone Redis does.
+    Asking,
 }
 
 /// A subcommand of CLIENT. They concern the proxy's clients, never its links.

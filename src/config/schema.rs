@@ -50,6 +50,7 @@ pub const TOP: &[Key<Config>] = keys!(|config, value| {
     "shutdown_timeout" => config.shutdown_timeout = value.duration()?,
     "protected_mode" => config.protected_mode = value.switch()?,
     "allow_misplaced" => config.allow_misplaced = value.switch()?,
+    "replica_reads" => config.replica_reads = value.switch()?,
     "users" => config.users = users(value)?,
     "tls" => config.tls = server_tls(value)?,
     "node_tls" => config.node_tls = client_tls(value)?,
@@ -130,6 +131,7 @@ pub const USER: &[Key<User>] = keys!(|user, value| {
     "password" => user.password = Some(value.secret()?),
     "admin" => user.admin = value.switch()?,
     "read_only" => user.read_only = value.switch()?,
+    "replica_reads" => user.replica_reads = value.switch()?,
     "keys" => user.keys = user_keys(value)?,
     "channels" => user.channels = Some(value.list(Value::word)?),
 });

@@ -3,13 +3,15 @@
 //! An error stays a value until it is written to a client. Only a node's own errors are told apart by their text.
 
 mod link;
+mod recipe;
 mod rejection;
 mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use link::LinkError;
+pub use link::{LinkError, NoMajority, NotReady};
+pub use recipe::RecipeError;
 pub use usage::Usage;
 
 use crate::resp::{Frame, Value};
@@ -52,6 +54,10 @@ pub enum Error {
     /// The request is wrong in itself, or in the state that its connection is in.
     #[error(transparent)]
     Usage(#[from] Usage),
+    #[error(transparent)]
+    Recipe(#[from] RecipeError),
+    #[error(transparent)]
+    NoMajority(#[from] NoMajority),
 
     #[error("Authentication required.")]
     NotLoggedIn,
@@ -181,7 +187,11 @@ impl Error {
     pub fn may_have_run(&self) -> bool {
         matches!(
             self,
-            Self::Link(LinkError::MaybeRan { .. }) | Self::PartlyDone { .. } | Self::Unfinished(_) | Self::Stopped
+            Self::NoMajority(NoMajority { may_have_run: true, .. })
+                | Self::Link(LinkError::MaybeRan { .. })
+                | Self::PartlyDone { .. }
+                | Self::Unfinished(_)
+                | Self::Stopped
         )
     }
 
@@ -195,7 +205,11 @@ impl Error {
         match self {
             Self::Node(text) => code_of(text),
             _ if self.may_have_run() => "UNCERTAIN",
-            Self::Link(_) | Self::CutOverUndecided | Self::InDoubt { .. } | Self::MustLetGo => "NODEDOWN",
+            Self::Link(LinkError::NotReady { state: NotReady::Loading, .. }) => "LOADING",
+            Self::Link(LinkError::NotReady { state: NotReady::Busy, .. }) => "BUSY",
+            Self::Link(_) | Self::NoMajority(_) | Self::CutOverUndecided | Self::InDoubt { .. } | Self::MustLetGo => {
+                "NODEDOWN"
+            }
             Self::NotLoggedIn | Self::HelloWithoutLogin => "NOAUTH",
             Self::WrongPassword => "WRONGPASS",
             Self::CommandDenied { .. } | Self::KeyDenied | Self::ChannelDenied | Self::OwnName => "NOPERM",

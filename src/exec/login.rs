@@ -59,7 +59,7 @@ impl Logins {
 pub fn reset(client: &Client, policy: &Policy) -> Value {
     let mut session = client.session.borrow_mut();
     (session.db, session.protocol) = (policy.settings.database, Protocol::default());
-    session.account = policy.accounts.anonymous();
+    (session.account, session.readonly) = (policy.accounts.anonymous(), None);
     (session.labels.name, session.labels.no_evict) = Default::default();
     Value::status("RESET")
 }

@@ -11,8 +11,8 @@ use super::work::Work;
 use crate::blocking::Wait;
 use crate::command::{Command, Recipe};
 use crate::error::{Error, Result};
-use crate::recipes::{self, Call};
-use crate::resp::{Frame, Reply, Value};
+use crate::recipes::{self, Call, RecipeResult};
+use crate::resp::{Protocol, Value};
 
 /// `alone` says that no other command of the client is in flight or waiting behind this one.
 pub fn start(
@@ -23,22 +23,28 @@ pub fn start(
     counters: Rc<Counters>,
     alone: bool,
 ) -> Work {
-    let count = move |answer: Answer| {
-        counters.recipe(recipes::result_of(recipe, answer.unwrap_or(Frame::new(b"-\r\n"))));
-        answer.map(Value::from).map_err(Error::clone)
-    };
+    let protocol = nodes.protocol;
     let Some(patience) = call.wait else {
+        let finish = move |answer: Answer| {
+            counters.recipe(answer.map_or(RecipeResult::Failed, |reply| recipes::result_of(recipe, reply)));
+            answer.map(Value::from).map_err(Error::clone)
+        };
         let by_sha = alone.then(|| write(&call, true));
-        return scripts::run(command, node, nodes, by_sha, move |_| write(&call, false), count);
+        return scripts::run(command, node, nodes, by_sha, move |_| write(&call, false), finish);
     };
     Work::block(command, async move |command| {
         let attempt = async |nodes: &Nodes, wait: &Wait<'_>| try_to_acquire(&call, command, nodes, wait).await;
-        let result = attempts.repeat(command, &nodes, patience, Value::Null, attempt).await;
-        match result.map(|value| value.into_reply(nodes.protocol)) {
-            Ok(silence) if silence.frame().raw().is_empty() => Ok(silence.into()),
-            reply => count(reply.as_ref().map(Reply::frame)),
-        }
+        count(&counters, recipe, protocol, attempts.repeat(command, &nodes, patience, Value::Null, attempt).await)
     })
+}
+
+/// Counts how the command ended, unless its client has left and gets no reply.
+pub fn count(counters: &Counters, recipe: Recipe, protocol: Protocol, result: Result) -> Result {
+    let reply = result.inspect_err(|_| counters.recipe(RecipeResult::Failed))?.into_reply(protocol);
+    if !reply.frame().raw().is_empty() {
+        counters.recipe(recipes::result_of(recipe, reply.frame()));
+    }
+    Ok(reply.into())
 }
 
 async fn try_to_acquire(call: &Call, command: Command<'_>, nodes: &Nodes, wait: &Wait<'_>) -> Result<Option<Value>> {

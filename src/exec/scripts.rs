@@ -140,12 +140,11 @@ fn evalsha(command: Command, node: usize, body: Arc<[u8]>, nodes: Nodes, alone: 
     run(command, node, nodes, by_sha, with_body, |answer| answer.map(Value::from).map_err(Error::clone))
 }
 
-/// The shared link to a busy node may be the very one that waits for the script, so this borrows others.
+/// The shared link to a busy node may be the very one that waits for the script, and it takes no new link while
+/// one that timed out is alive.
 async fn kill(command: Command<'_>, routes: &Routes) -> Result {
-    let borrow = |node: usize| routes.nodes[node].pool.lend(Protocol::Resp2, 0);
-    let loans = routes.resolve(Audience::Live).into_iter().map(borrow).collect::<Result<Vec<_>>>()?;
-    let replies = join_all(loans.iter().map(|loan| loan.link.exchange(command.request.bytes(), 0))).await;
-    loans.into_iter().for_each(|loan| loan.give_back());
+    let ask = async |node: usize| Ok(routes.nodes[node].upstream.interrupt(command.request.bytes()).await?);
+    let replies = join_all(routes.resolve(Audience::Live).into_iter().map(ask)).await;
     let rank = |reply: &Result<Reply>| reply.as_ref().err().map(|error| error.node_said("NOTBUSY"));
     let best = replies.into_iter().map(crate::backend::success).min_by_key(rank);
     best.map_or(Ok(Value::Null), |reply| reply.map(Value::from))

@@ -24,6 +24,9 @@ pub struct Settings {
     pub connect_timeout: Duration,
     pub keepalive: Duration,
     pub protected_mode: bool,
+    pub allow_misplaced: bool,
+    /// Connections that send `READONLY` may read from replicas.
+    pub replica_reads: bool,
     pub users: Vec<User>,
     pub slowlog: SlowlogSettings,
     pub hotkeys: hotkeys::Settings,

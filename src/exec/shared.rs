@@ -20,6 +20,7 @@ use crate::blocking::Lines;
 use crate::hotkeys::HotKeys;
 use crate::mailbox::Mailboxes;
 use crate::pubsub::Census;
+use crate::recipes::quorum::Keeper;
 use crate::session::{Clients, FailedLogins};
 use crate::txn::Marks;
 
@@ -31,6 +32,7 @@ pub struct Shared {
     pub audit: Arc<Audit>,
     pub admin: Arc<AdminLine>,
     pub failed_logins: Arc<FailedLogins>,
+    pub keeper: Arc<Keeper>,
     pub(super) clients: Arc<Mailboxes<Clients>>,
     pub(super) reporter: Arc<Reporter>,
     pub(super) census: Arc<Census>,
@@ -60,6 +62,7 @@ impl Shared {
             audit: Arc::new(Audit::new(workers)),
             admin: Arc::new(AdminLine { admin: OnceLock::new(), main: tokio::runtime::Handle::current() }),
             failed_logins: Arc::default(),
+            keeper: Arc::default(),
             clients: Arc::new(Mailboxes::new(workers)),
             reporter: Arc::new(reporter),
             census,

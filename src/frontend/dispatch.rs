@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::hash_batch::HashBatch;
 use crate::command::{Command, Flags, Rejection, Serve};
 use crate::error::{Error, Result};
-use crate::exec::{Admitted, Event, Executor, Policy, Routes, Turn};
+use crate::exec::{Admitted, Event, Executor, Policy, Routes, Turn, suits_a_replica};
 use crate::own_keys;
 use crate::plan::{self, Plan, Planned, Spread};
 use crate::resp::{Protocol, Request, Value};
@@ -139,7 +139,7 @@ impl<'a> Burst<'a> {
     /// The whole way.
     #[inline(never)]
     fn take(&self, command: Command, turn: Turn) -> Dispatched {
-        if self.is_held(command) {
+        if self.is_held(command) || (self.client.replica_reads.get() > 0 && !suits_a_replica(command.spec)) {
             return Dispatched::Later;
         }
         let muted = self.client.session.borrow_mut().take_muted();

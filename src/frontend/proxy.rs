@@ -41,6 +41,7 @@ impl Proxy {
     /// Starts the workers and the nodes' monitors, which run on the caller's runtime.
     pub async fn start(settings: Settings, topology: Arc<Topology>, connector: Connector) -> io::Result<Arc<Self>> {
         let shared = Shared::new(&settings);
+        configure(&connector, &settings);
         let proxy = Arc::new(Self {
             draining: CancellationToken::new(),
             attending: Attending::new(shared.marks().clone()),
@@ -72,6 +73,10 @@ impl Proxy {
             proxy.workers.await_some(|worker| worker == 0, |worker| worker.executor.recovery().finish_journals());
         // What takes longer is finished in the background.
         let _ = tokio::time::timeout(limit + JOURNAL_WAIT, journals).await;
+        let this = proxy.clone();
+        tokio::spawn(
+            proxy.stop.clone().run_until_cancelled_owned(async move { this.shared.keeper.run(&this.fleet).await }),
+        );
         Ok(proxy)
     }
 
@@ -136,6 +141,7 @@ impl Proxy {
 
     pub async fn reconfigure(self: &Arc<Self>, settings: Settings) {
         self.shared.hot_keys.reconfigure(&settings.hotkeys, Instant::now());
+        configure(&self.fleet.connector, &settings);
         self.settings.store(Arc::new(settings));
         self.refresh().await;
     }
@@ -267,4 +273,9 @@ impl Proxy {
             self.placement().upstreams.iter().for_each(|upstream| upstream.suspect());
         }
     }
+}
+
+fn configure(connector: &Connector, settings: &Settings) {
+    connector.allow_misplaced(settings.allow_misplaced);
+    connector.allow_replica_reads(settings.replica_reads || settings.users.iter().any(|user| user.replica_reads));
 }

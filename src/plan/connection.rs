@@ -13,6 +13,7 @@ pub enum Change {
     Auth(Login),
     Hello { protocol: Option<Protocol>, login: Option<Login>, name: Option<Box<str>> },
     Select(u32),
+    Readonly(bool),
     Reset,
     Quit,
 }
@@ -28,7 +29,9 @@ pub(super) fn plan(command: Command, which: Connection, session: &Session, rules
     Ok(Plan::Connection(match which {
         Connection::Ping => return Ok(Plan::Reply(ping(command, session)?)),
         Connection::Echo => return Ok(Plan::Reply(command.arg(1).into())),
-        Connection::Readonly => return Err(Usage::NoCluster.into()),
+        Connection::Asking => return Err(Usage::NoCluster.into()),
+        Connection::Readonly => Change::Readonly(true),
+        Connection::Readwrite => Change::Readonly(false),
         Connection::Auth => Change::Auth(match command.request.len() {
             2 => Login { user: None, password: 1 },
             3 => Login { user: Some(1), password: 2 },

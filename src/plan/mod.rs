@@ -10,6 +10,7 @@ mod keyed;
 mod keyspace;
 mod merge;
 pub mod pubsub;
+mod recipes;
 mod rules;
 pub mod scripts;
 pub mod server;
@@ -36,7 +37,7 @@ pub use view::View;
 
 use crate::command::{self, Command, Recipe, Serve};
 use crate::error::{Error, Result};
-use crate::recipes;
+use crate::recipes::{Call, QuorumCall};
 use crate::resp::Value;
 use crate::session::Session;
 
@@ -74,7 +75,12 @@ pub enum Plan {
     Recipe {
         recipe: Recipe,
         node: usize,
-        call: recipes::Call,
+        call: Call,
+    },
+    /// A lock that is kept on several nodes.
+    Quorum {
+        recipe: Recipe,
+        call: QuorumCall,
     },
     Connection(connection::Change),
     Client(client::Request),
@@ -181,7 +187,7 @@ fn plan_one(command: Command, session: &Session, rules: &Rules, queued: bool) ->
         | Serve::Xread => return keyed::plan(command, rules, queued),
         Serve::Eval | Serve::Evalsha | Serve::Fcall => return scripts::plan_call(command, rules),
         Serve::Script(which) => Ok(scripts::plan_upkeep(command, which, rules, queued)),
-        Serve::Recipe(recipe) => scripts::plan_recipe(command, recipe, rules),
+        Serve::Recipe(recipe) => recipes::plan(command, recipe, rules),
         Serve::AnyNode => Ok(Plan::ForwardToAny),
         Serve::NodeWide => keyspace::plan_node_wide(command, rules),
         Serve::Keyspace(which) => keyspace::plan(command, which, rules),

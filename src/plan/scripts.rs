@@ -1,12 +1,11 @@
-//! Scripts, functions, and the limiter's and the locks' scripts.
+//! Scripts and functions.
 
 use super::merge::Merge;
 use super::rules::Rules;
 use super::spread::Spread;
 use super::{Audience, Plan, Planned};
-use crate::command::{self, Command, Recipe, Serve};
-use crate::error::{Error, Result, Unsplittable};
-use crate::recipes;
+use crate::command::{self, Command, Serve};
+use crate::error::{Error, Unsplittable};
 
 /// What needs the proxy's memory of scripts.
 #[derive(Debug, PartialEq, Eq)]
@@ -59,9 +58,4 @@ pub(super) fn plan_upkeep(command: Command, which: command::Script, rules: &Rule
         }
         command::Script::Kill | command::Script::FunctionKill => Script::Kill,
     })
-}
-
-pub(super) fn plan_recipe(command: Command, recipe: Recipe, rules: &Rules) -> Result<Plan> {
-    let call = recipes::prepare(recipe, command.request).map_err(|text| Error::Rejected(text.into_bytes().into()))?;
-    Ok(Plan::Recipe { recipe, node: rules.ring().locate(command.db, command.arg(1)), call })
 }

@@ -4,7 +4,7 @@ use super::rules::{CrossNode, Rules};
 use super::spread::Spread;
 use super::{Plan, Planned, plan_one};
 use crate::command::{Command, Connection, Flags, Recipe, Serve, Transaction, subcommands};
-use crate::error::{Error, Limit, Result, Usage};
+use crate::error::{Error, Limit, RecipeError, Result, Usage};
 use crate::session::{Queue, Session};
 
 pub fn plan(command: Command, which: Transaction, session: &Session, rules: &Rules) -> Planned {
@@ -82,6 +82,9 @@ fn check_command(command: Command, session: &Session, rules: &Rules) -> Result<(
         Serve::Proxy if subcommands::find(command.arg(1)).is_some_and(|it| it.changes_ring) => Usage::RingChangeInMulti,
         Serve::Recipe(Recipe::LockAcquire) if matches!(planned(), Ok(Plan::Recipe { call, .. }) if call.wait.is_some()) => {
             Usage::LockWaitInMulti
+        }
+        Serve::Recipe(_) if matches!(planned(), Ok(Plan::Quorum { .. })) => {
+            return Err(RecipeError::QuorumInMulti.into());
         }
         Serve::Split(_) | Serve::Recipe(_) => return Ok(()),
         _ if command.spec.sole_key || command.keys().len() == 0 => return Ok(()),

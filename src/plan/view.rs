@@ -21,6 +21,7 @@ impl<'a> View<'a> {
             own_keys::TRANSACTIONS,
             own_keys::JOURNAL,
             own_keys::FENCE.as_bytes(),
+            own_keys::QUORUM.as_bytes(),
             own_keys::TOPOLOGY.as_bytes(),
         ])
     }

@@ -2,8 +2,22 @@
 
 use std::time::Duration;
 
+use super::quorum::Proposal;
 use super::script::Script;
 use crate::resp::write;
+
+#[derive(Clone, Debug)]
+pub enum Prepared {
+    Script(Call),
+    Quorum(QuorumCall),
+}
+
+#[derive(Clone, Debug)]
+pub struct QuorumCall {
+    pub proposal: Proposal,
+    /// As [`Call::wait`].
+    pub wait: Option<Duration>,
+}
 
 /// A script with its keys and arguments.
 #[derive(Clone, Debug)]

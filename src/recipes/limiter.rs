@@ -4,30 +4,31 @@ use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 
 use super::Call;
-use super::arguments::{LARGEST, LONGEST_MS, LONGEST_S, number, syntax_error};
+use super::arguments::{MAX_COUNT, MAX_MS, MAX_SECONDS, number};
 use super::script::{LIMIT, THROTTLE};
+use crate::error::RecipeError;
 use crate::resp::Request;
 
 /// Each unit of cost is a member of the log, and the node serves no one else while it adds them.
-const DEAREST_HIT: u64 = 100_000;
+const MAX_COST: u64 = 100_000;
 const NANOSECONDS: u128 = 1_000_000_000;
 
-pub fn hit(request: Request<'_>) -> Result<Call, String> {
+pub fn hit(request: Request<'_>) -> Result<Call, RecipeError> {
     let max = check_window(request)?;
     let (mut cost, mut penalize) = (None, false);
     let mut index = 4;
     while index < request.len() {
         if request.is(index, "COST") && cost.is_none() && index + 1 < request.len() {
             index += 1;
-            let units = number(request, index, "COST", 1..=DEAREST_HIT)?;
+            let units = number(request, index, "COST", 1..=MAX_COST)?;
             if units > max {
-                return Err(format!("ERR a COST of {units} can never pass a max of {max}"));
+                return Err(RecipeError::Cost { cost: units, max });
             }
             cost = Some(request.arg(index));
         } else if request.is(index, "PENALIZE") && !penalize {
             penalize = true;
         } else {
-            return Err(syntax_error("LIMIT.HIT key max window_ms [COST n] [PENALIZE]"));
+            return Err(RecipeError::Syntax("LIMIT.HIT key max window_ms [COST n] [PENALIZE]"));
         }
         index += 1;
     }
@@ -36,34 +37,34 @@ pub fn hit(request: Request<'_>) -> Result<Call, String> {
     Ok(Call::new(&LIMIT, &[request.arg(1)], &arguments))
 }
 
-pub fn peek(request: Request<'_>) -> Result<Call, String> {
+pub fn peek(request: Request<'_>) -> Result<Call, RecipeError> {
     check_window(request)?;
     Ok(Call::new(&LIMIT, &[request.arg(1)], &[request.arg(2), request.arg(3), b"1", b"peek"]))
 }
 
-pub fn throttle(request: Request<'_>) -> Result<Call, String> {
+pub fn throttle(request: Request<'_>) -> Result<Call, RecipeError> {
     if request.len() > 6 {
-        return Err(syntax_error("CL.THROTTLE key max_burst count period_s [quantity]"));
+        return Err(RecipeError::Syntax("CL.THROTTLE key max_burst count period_s [quantity]"));
     }
-    let limit = number(request, 2, "max_burst", 0..=LARGEST)? + 1;
-    let count = number(request, 3, "count", 1..=LARGEST)?;
-    let period = number(request, 4, "period_s", 1..=LONGEST_S)?;
-    let quantity = if request.len() == 6 { number(request, 5, "quantity", 0..=LARGEST)? } else { 1 };
+    let limit = number(request, 2, "max_burst", 0..=MAX_COUNT)? + 1;
+    let count = number(request, 3, "count", 1..=MAX_COUNT)?;
+    let period = number(request, 4, "period_s", 1..=MAX_SECONDS)?;
+    let quantity = if request.len() == 6 { number(request, 5, "quantity", 0..=MAX_COUNT)? } else { 1 };
     if quantity > limit {
-        return Err(format!("ERR a quantity of {quantity} can never pass a limit of {limit}, which is max_burst + 1"));
+        return Err(RecipeError::Quantity { quantity, limit });
     }
 
     let interval = u128::from(period) * NANOSECONDS / u128::from(count);
     let capacity = interval * u128::from(limit);
-    if capacity > u128::from(LONGEST_S) * NANOSECONDS {
-        return Err("ERR max_burst would take over 100 years to refill at this rate".into());
+    if capacity > u128::from(MAX_SECONDS) * NANOSECONDS {
+        return Err(RecipeError::RateTooLow);
     }
     // The script counts in multiples of the interval, up to the capacity. Past 104 days a double holds those exactly
     // only if their lowest bits are zero.
     let inexact_bits = (u128::BITS - capacity.leading_zeros()).saturating_sub(f64::MANTISSA_DIGITS);
     let interval = interval >> inexact_bits << inexact_bits;
     if interval == 0 {
-        return Err("ERR the rate is too high to measure in nanoseconds; count in larger units".into());
+        return Err(RecipeError::RateTooHigh);
     }
 
     let [mut first, mut second, mut third] = [itoa::Buffer::new(); 3];
@@ -72,9 +73,9 @@ pub fn throttle(request: Request<'_>) -> Result<Call, String> {
 }
 
 /// Checks `max` and `window_ms`, and returns `max`.
-fn check_window(request: Request<'_>) -> Result<u64, String> {
-    let max = number(request, 2, "max", 1..=LARGEST)?;
-    number(request, 3, "window_ms", 1..=LONGEST_MS)?;
+fn check_window(request: Request<'_>) -> Result<u64, RecipeError> {
+    let max = number(request, 2, "max", 1..=MAX_COUNT)?;
+    number(request, 3, "window_ms", 1..=MAX_MS)?;
     Ok(max)
 }
 

@@ -1,4 +1,5 @@
-//! The limiter and lock commands. Each is checked here, and then runs as one Lua script on its key's node.
+//! The limiter and lock commands. Each is checked here, and then runs as one Lua script on its key's node, unless it
+//! asks for a [`quorum`].
 //!
 //! The scripts trust their arguments, and their replies go to the client as they are.
 
@@ -6,26 +7,27 @@ mod arguments;
 mod call;
 mod limiter;
 mod lock;
+pub mod quorum;
 mod result;
 mod script;
 
 #[cfg(test)]
 mod tests;
 
-pub use call::Call;
+pub use call::{Call, Prepared, QuorumCall};
 pub use result::{RecipeResult, result_of};
 
 use crate::command::Recipe;
+use crate::error::RecipeError;
 use crate::resp::Request;
 
-/// The script call that serves `request`, or the text of the error that it gets instead.
-pub fn prepare(recipe: Recipe, request: Request<'_>) -> Result<Call, String> {
+pub fn prepare(recipe: Recipe, request: Request<'_>) -> Result<Prepared, RecipeError> {
     match recipe {
-        Recipe::LimitHit => limiter::hit(request),
-        Recipe::LimitPeek => limiter::peek(request),
-        Recipe::Throttle => limiter::throttle(request),
+        Recipe::LimitHit => limiter::hit(request).map(Prepared::Script),
+        Recipe::LimitPeek => limiter::peek(request).map(Prepared::Script),
+        Recipe::Throttle => limiter::throttle(request).map(Prepared::Script),
         Recipe::LockAcquire => lock::acquire(request),
         Recipe::LockExtend => lock::extend(request),
-        Recipe::LockRelease => Ok(lock::release(request)),
+        Recipe::LockRelease => lock::release(request),
     }
 }

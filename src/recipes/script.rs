@@ -15,6 +15,8 @@ pub static THROTTLE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str
 pub static ACQUIRE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("acquire.lua")));
 pub static EXTEND: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("extend.lua")));
 pub static RELEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("release.lua")));
+pub static VOTE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("quorum/vote.lua")));
+pub static RECOVER: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("quorum/recover.lua")));
 
 impl Script {
     /// A pipelined call carries the body, and the node hashes it each time, so comments and indentation are left out.

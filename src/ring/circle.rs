@@ -50,6 +50,12 @@ impl Circle {
         candidates.iter().find(|point| point.position > position).unwrap_or(&self.points[0]).node as usize
     }
 
+    /// The node of each point, once round the circle from `position`.
+    pub fn onward(&self, position: u128) -> impl Iterator<Item = usize> {
+        let (before, after) = self.points.split_at(self.points.partition_point(|point| point.position <= position));
+        after.iter().chain(before).map(|point| point.node as usize)
+    }
+
     /// Each arc's owner and its fraction of the circle, from zero. The arc that wraps round comes in two parts.
     pub fn arcs(&self) -> impl Iterator<Item = (usize, f64)> {
         let top = Point { position: u128::MAX, ..self.points[0] };
@@ -84,6 +90,7 @@ mod tests {
             let edges = positions.iter().flat_map(|&at| [at.wrapping_sub(1), at, at.wrapping_add(1)]);
             for probe in edges.chain([0, u128::MAX]).chain((0..2_000).map(|_| rng.u128(..))) {
                 assert_eq!(circle.owner(probe), positions.partition_point(|&at| at <= probe) % positions.len());
+                assert_eq!(circle.onward(probe).next(), Some(circle.owner(probe)));
             }
         }
     }

@@ -100,6 +100,12 @@ impl Ring {
         if self.nodes == 1 { 0 } else { self.circle.owner(self.hash(token)) }
     }
 
+    /// The distinct nodes from `token` onward, its owner first.
+    pub(crate) fn successors(&self, token: &[u8]) -> impl Iterator<Item = usize> {
+        let mut seen = BTreeSet::new();
+        self.circle.onward(self.hash(token)).filter(move |&node| seen.insert(node)).take(self.nodes)
+    }
+
     /// Where `token` falls on the ring, from 0 to 1, on the scale of [`arcs`](Ring::arcs).
     pub fn position(&self, token: &[u8]) -> f64 {
         self.hash(token) as f64 / u128::MAX as f64

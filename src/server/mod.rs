@@ -6,7 +6,6 @@ mod files;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -79,9 +78,7 @@ impl Server {
         let addresses: Vec<_> = listeners.iter().map(|listener| listener.address().clone()).collect();
         let http_address = http.as_ref().map(|listener| listener.local_addr()).transpose().map_err(failed)?;
 
-        let allow_misplaced = Arc::new(AtomicBool::new(config.allow_misplaced));
-        let connector =
-            Connector::new(dialer.clone(), config.timeout).checking(opened.views(), allow_misplaced.clone());
+        let connector = Connector::new(dialer.clone(), config.timeout).checking(opened.views());
         let (name, valid_until) = opened.link_name();
         connector.set_identity(name, valid_until);
         let proxy = Proxy::start(config.proxy_settings(), opened.topology(), connector).await;
@@ -92,12 +89,6 @@ impl Server {
         let mut services = JoinSet::new();
         let reload = Reload::new(config, reloader, dialer, tls.clone());
         let admin = Admin::start(proxy.clone(), membership, resizer, reload, &mut services).await;
-        let mut reloaded = admin.follow_config();
-        services.spawn(async move {
-            while reloaded.changed().await.is_ok() {
-                allow_misplaced.store(reloaded.borrow().allow_misplaced, Ordering::Relaxed);
-            }
-        });
         if let Some(listener) = http {
             services.spawn(web::serve(listener, admin.clone()));
         }

@@ -15,6 +15,8 @@ pub struct User {
     pub password: Option<Secret>,
     pub admin: bool,
     pub read_only: bool,
+    /// Its reads go to replicas, unless it sends `READWRITE`.
+    pub replica_reads: bool,
     /// The globs of the keys that the user may touch. Empty means every key.
     pub keys: Vec<String>,
     /// The globs of the channels that the user may use. `None` means every channel.
@@ -26,6 +28,7 @@ pub struct Account {
     pub name: String,
     pub admin: bool,
     pub read_only: bool,
+    pub replica_reads: bool,
     password: Option<Secret>,
     /// `None` for all.
     keys: Option<Vec<Glob>>,
@@ -90,6 +93,7 @@ impl Accounts {
             name: user.name.clone(),
             admin: user.admin,
             read_only: user.read_only,
+            replica_reads: user.replica_reads,
             password: user.password.clone(),
             keys: (!user.keys.is_empty()).then(|| globs(&user.keys)),
             channels: user.channels.as_ref().map(globs),

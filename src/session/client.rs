@@ -106,6 +106,8 @@ pub struct Client {
     /// How many of its commands in flight have yet to be sent, and how many are transactions across nodes.
     pub held_back: Cell<usize>,
     pub transactions: Cell<usize>,
+    /// How many of its commands in flight are reads from replicas.
+    pub replica_reads: Cell<u32>,
     pub connected_at: u64,
     pub active_at: Cell<u64>,
     /// Since when it has had no user.

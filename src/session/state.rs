@@ -25,6 +25,8 @@ pub struct Session {
     pub subscriptions: Option<Box<Subscriptions>>,
     pub tracking: Option<Box<TrackingOptions>>,
     pub is_monitoring: bool,
+    /// Whether `READONLY` or `READWRITE` came last, if either has.
+    pub readonly: Option<bool>,
 }
 
 /// What a client has said about itself.
@@ -92,6 +94,23 @@ impl Session {
             && self.queue.is_none()
             && self.replies == ReplyMode::On
             && !self.hears_of_others()
+            && !self.wants_replicas()
+    }
+
+    /// Whether it has asked to read from replicas, or its user has for it.
+    #[inline]
+    pub fn wants_replicas(&self) -> bool {
+        self.readonly.unwrap_or_else(|| self.has_replica_reads())
+    }
+
+    /// `anyone_may` is the configuration's `replica_reads`. Only a primary can watch or track what is read.
+    pub fn may_read_replicas(&self, anyone_may: bool) -> bool {
+        (anyone_may || self.has_replica_reads()) && self.watched.is_none() && self.tracking.is_none()
+    }
+
+    #[inline]
+    fn has_replica_reads(&self) -> bool {
+        self.account.as_ref().is_some_and(|account| account.replica_reads)
     }
 
     /// The database of its next command.

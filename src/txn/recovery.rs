@@ -209,7 +209,11 @@ impl<C: Cluster> Attempt<'_, C> {
     fn culprit(&self, error: &Error) -> NodeId {
         match (error, &self.away) {
             (
-                Error::Link(LinkError::NotSent { node, .. } | LinkError::MaybeRan { node, .. })
+                Error::Link(
+                    LinkError::NotSent { node, .. }
+                    | LinkError::NotReady { node, .. }
+                    | LinkError::MaybeRan { node, .. },
+                )
                 | Error::InDoubt { node },
                 _,
             ) => NodeId::named(node),

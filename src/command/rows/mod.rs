@@ -45,8 +45,8 @@ const OWN: &[Spec] = &[
     row("limit.peek", 4, R, ONE, Recipe(Recipe::LimitPeek)),
     row("cl.throttle", -5, W, ONE, Recipe(Recipe::Throttle)),
     row("lock.acquire", -3, W, ONE, Recipe(Recipe::LockAcquire)),
-    row("lock.extend", 4, W, ONE, Recipe(Recipe::LockExtend)),
-    row("lock.release", 3, W, ONE, Recipe(Recipe::LockRelease)),
+    row("lock.extend", -4, W, ONE, Recipe(Recipe::LockExtend)),
+    row("lock.release", -3, W, ONE, Recipe(Recipe::LockRelease)),
     row("proxy", -2, 0, NONE, Proxy),
 ];
 

@@ -125,7 +125,7 @@ pub const SERVER: &[Spec] = &[
 
 #[rustfmt::skip]
 pub const CLUSTER: &[Spec] = &[
-    row("asking", 1, 0, NONE, Connection(Connection::Readonly)),
+    row("asking", 1, 0, NONE, Connection(Connection::Asking)),
     container("cluster"),
     row("cluster|addslots", -3, 0, NONE, Server(Server::Cluster)),
     row("cluster|addslotsrange", -4, 0, NONE, Server(Server::Cluster)),
@@ -164,5 +164,5 @@ pub const CLUSTER: &[Spec] = &[
     row("cluster|syncslots", -3, 0, NONE, Server(Server::Cluster)),
     row("clusterscan", -2, 0, NONE, Server(Server::Cluster)),
     row("readonly", 1, 0, NONE, Connection(Connection::Readonly)),
-    row("readwrite", 1, 0, NONE, Connection(Connection::Readonly)),
+    row("readwrite", 1, 0, NONE, Connection(Connection::Readwrite)),
 ];

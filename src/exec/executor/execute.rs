@@ -11,6 +11,7 @@ use crate::exec::footprint;
 use crate::exec::hot::{Admitted, Cached};
 use crate::exec::nodes::Nodes;
 use crate::exec::pending::Pending;
+use crate::exec::replica_reads::{forwarding, suits_a_replica};
 use crate::exec::routes::Routes;
 use crate::exec::sequencer::{Order, Outgoing, Sending, Sequencer};
 use crate::exec::work::{self, Work};
@@ -30,7 +31,8 @@ impl Executor {
         muted: bool,
     ) {
         let (books, request, mut nodes) = (&self.books, command.request, Nodes::new(routes.clone(), client, command));
-        let mut queue = None;
+        // A quorum lock is no key, so no transaction on its name holds it up.
+        let (mut queue, is_quorum) = (None, matches!(plan, Ok(Plan::Quorum { .. })));
         let work = match plan {
             Ok(Plan::Exec { plans, home }) => {
                 let queue =
@@ -55,7 +57,7 @@ impl Executor {
         let sending = match work {
             Err(error) => return books.fail(pending, request.bytes(), &error),
             Ok(Work::Done(value)) => return books.finish_with(pending, request.bytes(), Ok(value)),
-            Ok(Work::Steps(steps)) if uses_keys_in_steps(command) => {
+            Ok(Work::Steps(steps)) if uses_keys_in_steps(command) && !is_quorum => {
                 return self.run_errand(steps, command, nodes, pending);
             }
             Ok(Work::Steps(steps)) => return work::spawn(books, request, Activity::Stepping, steps, pending),
@@ -82,9 +84,23 @@ impl Executor {
             _ => None,
         };
         match cached {
+            None if client.session.borrow().wants_replicas() => self.read_anywhere(sending, command, nodes, pending),
             None => self.sequencer.send(sending, &nodes, request.bytes(), pending),
             Some(Cached::Hit(reply)) => books.finish(pending, request.bytes(), Frame::new(&reply)),
             Some(Cached::Fetch(steps)) => self.run_errand(steps, command, nodes, pending),
+        }
+    }
+
+    /// For a client that would rather read from replicas.
+    fn read_anywhere(&self, sending: Sending, command: Command, nodes: Nodes, pending: Pending) {
+        let is_allowed = nodes.client.session.borrow().may_read_replicas(self.policy().settings.replica_reads);
+        let (request, suits) = (command.request.bytes(), is_allowed && suits_a_replica(command.spec));
+        match sending {
+            Sending::Forward(node) if suits => {
+                self.replica_reads.send(forwarding(node, request), nodes, request, pending)
+            }
+            Sending::Round(round) if suits => self.replica_reads.send(round, nodes, request, pending),
+            sending => self.sequencer.send(sending, &nodes, request, pending),
         }
     }
 

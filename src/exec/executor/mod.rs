@@ -17,6 +17,7 @@ use super::hot::{Admission, CacheReader, HotUpkeep};
 use super::monitor::Monitors;
 use super::pending::Books;
 use super::recovery::Recovery;
+use super::replica_reads::ReplicaReads;
 use super::routes::Router;
 use super::sequencer::Sequencer;
 use super::settings::Policy;
@@ -45,6 +46,7 @@ pub struct Executor {
     alarms: Rc<Alarms>,
     auditor: Rc<Auditor>,
     cache: CacheReader,
+    replica_reads: ReplicaReads,
     policy: RefCell<Rc<Policy>>,
     shared: Shared,
     is_first: bool,
@@ -79,6 +81,7 @@ impl Executor {
             sequencer: Rc::new(Sequencer::new(shared.marks().clone(), books.clone())),
             transactions: Transactions { marks: shared.marks().clone(), drains, counters: books.counters.clone() },
             alarms: Alarms::new(roster.clone(), shared.lines.clone()),
+            replica_reads: ReplicaReads::new(books.clone(), roster.clone()),
             books,
             clients: Rc::default(),
             hub: Rc::new(Hub::new(roster.clone(), &shared.census, policy.settings.has_lease)),

@@ -8,6 +8,7 @@ use crate::error::{Result, Usage};
 use crate::exec::attempts::Attempts;
 use crate::exec::login::{self, Logins};
 use crate::exec::nodes::Nodes;
+use crate::exec::quorum_locks::QuorumLocks;
 use crate::exec::round::{Round, copies};
 use crate::exec::work::Work;
 use crate::exec::{block, client_command, publish, recipes, replication, scan, scripts};
@@ -56,6 +57,12 @@ impl Executor {
             Plan::Recipe { recipe, node, call } => {
                 let counters = self.books.counters.clone();
                 recipes::start((recipe, node, call), command, nodes.clone(), attempts(), counters, turn == Turn::Alone)
+            }
+            Plan::Quorum { recipe, call } => {
+                let (keeper, counters) = (shared.keeper.clone(), self.books.counters.clone());
+                let locks =
+                    QuorumLocks { keeper, counters, attempts: attempts(), timeout: self.policy().settings.timeout };
+                locks.start(recipe, call, command, nodes.clone())
             }
             Plan::Connection(change) => self.change_connection(change, command, nodes)?,
             Plan::Client(request) => {
@@ -115,6 +122,10 @@ impl Executor {
             }
             Change::Select(db) => Work::in_order(&nodes.client, command, move |_| {
                 client.session.borrow_mut().db = db;
+                Ok(Value::OK)
+            }),
+            Change::Readonly(readonly) => Work::in_order(&nodes.client, command, move |_| {
+                client.session.borrow_mut().readonly = Some(readonly);
                 Ok(Value::OK)
             }),
             Change::Reset => {

@@ -7,9 +7,10 @@ mod throttle;
 
 use std::sync::LazyLock;
 
-use super::{Call, prepare};
+use super::{Call, Prepared, prepare};
 use crate::command::tests::{Server, request};
 use crate::command::{Serve, Table};
+use crate::error::Error;
 use crate::resp::{Reply, write};
 
 const MS: i64 = 1000;
@@ -28,7 +29,11 @@ fn call(line: &str) -> Result<Call, String> {
     static TABLE: LazyLock<Table> = LazyLock::new(Table::default);
     let request = request(line);
     match TABLE.find(request.view()).map(|spec| spec.serve) {
-        Ok(Serve::Recipe(recipe)) => prepare(recipe, request.view()),
+        Ok(Serve::Recipe(recipe)) => match prepare(recipe, request.view()) {
+            Ok(Prepared::Script(call)) => Ok(call),
+            Ok(quorum) => panic!("{line}: {quorum:?}"),
+            Err(error) => Err(String::from_utf8(Error::from(error).text()).unwrap()),
+        },
         other => panic!("{line}: {other:?}"),
     }
 }

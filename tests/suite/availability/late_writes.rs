@@ -6,10 +6,15 @@ use crate::support::{Client, Proxy, Redis, Relay, eventually};
 
 /// Has a write time out inside the relay, and returns its client and the id that the node knows its link by.
 fn time_out(proxy: &Proxy, relay: &Relay, node: &Redis) -> (Client, i64) {
+    time_out_with(proxy, relay, node, || {})
+}
+
+fn time_out_with(proxy: &Proxy, relay: &Relay, node: &Redis, before: impl FnOnce()) -> (Client, i64) {
     let mut client = proxy.client();
     eventually("the node is served", || client.call("HSTRLEN marker field") == 0);
     let list = node.client().call("CLIENT LIST").text();
     let link = list.lines().find(|line| line.contains("cmd=hstrlen")).expect(&list);
+    before();
     relay.on_request("belated", Action::Stall);
     client.fails("SET key belated", "UNCERTAIN");
     (client, link.split(['=', ' ']).nth(1).unwrap().parse().unwrap())
@@ -60,4 +65,17 @@ fn without_the_right_to_kill_it_nothing_is_sent_until_that_link_has_ended() {
     eventually("the later write is done", || client.call("SET key later") == "OK");
     assert!(!is_connected(&node, link));
     assert_eq!(client.call("GET key"), "later");
+}
+
+#[test]
+fn a_node_that_is_busy_takes_no_link_until_the_one_that_timed_out_can_be_killed() {
+    let node = Redis::with(&["--lua-time-limit", "10"]);
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("timeout: 500ms").start();
+    let mut runner = node.client();
+    let (mut client, link) = time_out_with(&proxy, &relay, &node, || runner.send(["EVAL", "while true do end", "0"]));
+    eventually("clients are told why", || client.call("SET key later").is_error("BUSY"));
+    client.ok("SCRIPT KILL");
+    eventually("the later write is done", || client.call("SET key later") == "OK");
+    assert!(!is_connected(&node, link));
 }

@@ -7,6 +7,7 @@ mod failover;
 mod faults;
 pub mod group;
 mod late_writes;
+mod replica_reads;
 mod restart;
 mod returning;
 mod rights;

@@ -209,3 +209,17 @@ fn check_says_which_state_it_looked_for_and_takes_another() {
     let state = proxy.directory().join("relative.state");
     assert!(!check(&proxy, &["--state", state.to_str().unwrap()]).success().contains("no state"));
 }
+
+#[test]
+fn a_node_that_is_loading_as_it_returns_is_said_to_be() {
+    // A loading node answers once for every 2 MB that it has read.
+    let slow_load = ["--key-load-delay", "10000", "--rdbcompression", "no"];
+    let mut fleet = Fleet::over(vec![Redis::with(&slow_load)], |setup| setup);
+    fleet.nodes[0].client().pipeline(["DEBUG POPULATE 300 key 200000", "SAVE"]);
+    let mut client = fleet.client();
+    std::thread::scope(|scope| {
+        scope.spawn(|| fleet.nodes[0].restart());
+        eventually("the node is loading", || client.call("EXISTS key:0").is_error("LOADING"));
+    });
+    eventually("the node is served", || client.call("EXISTS key:0") == 1);
+}

@@ -38,9 +38,15 @@ fn a_node_that_returns_is_checked_whatever_it_hides_of_its_process() {
 
 #[test]
 fn a_check_that_cannot_run_says_so_and_names_the_right() {
-    let fleet = fleet_without("-@dangerous -scan", &[]);
+    let fleet = fleet_without("-@dangerous -scan -@hash", &[]);
     let report = check(&fleet.proxy, &[]).success();
-    for (command, right) in [("SCAN", "+scan"), ("INFO", "+info"), ("CLIENT KILL", "+client|kill")] {
+    for (command, right) in [
+        ("SCAN", "+scan"),
+        ("INFO", "+info"),
+        ("CLIENT KILL", "+client|kill"),
+        ("CLIENT LIST", "+client|list"),
+        ("hashes", "~__ringway:*"),
+    ] {
         let line = fleet.proxy.wait_for_line(&format!("node n0 forbids {command}"));
         assert!(line.ends_with(right) && report.contains(right), "{line}\n{report}");
     }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::etcd::Etcd;
 use crate::resize::rig::{DATABASES, assert_placed, change, settle};
 use crate::support::process::{command, run};
-use crate::support::{Proxy, Redis};
+use crate::support::{Proxy, Redis, eventually};
 
 const DECADES_S: u64 = 50 * 365 * 86_400;
 
@@ -48,6 +48,7 @@ impl Recorded {
 
     fn assert_served_by(&self, proxy: &Proxy) {
         let mut client = proxy.client();
+        eventually("the upgrade's own repair has begun", || *client.call("PROXY STATUS").field("change") == "repair");
         let status = settle(&mut client);
         assert!(*status.field("epoch") == 3 && *status.field("outcome") == "committed", "{status:?}");
         assert_placed(proxy, &self.nodes, &DATABASES);

@@ -7,6 +7,7 @@ mod limiter;
 mod locks;
 mod manual;
 mod protocol;
+mod quorum;
 mod rights;
 mod waiting;
 
