@@ -23,7 +23,7 @@ use super::startup::Opened;
 use super::status::Status;
 use super::{coordinator, stale_links, transitions};
 use crate::net::Dialer;
-use crate::topology::{Change, HeldLease, Job, Membership, PeerStatus, Phase, Progress, Record, State, View};
+use crate::topology::{Change, HeldLease, Job, Membership, Phase, Progress, Record, State, View};
 
 /// How many keys of each database are looked at before a change starts, and for a dry run.
 const SAMPLE: u64 = 10_000;
@@ -207,14 +207,6 @@ impl Resizer {
         Status::of(self.state())
     }
 
-    pub fn peers(&self) -> Vec<PeerStatus> {
-        self.membership.peers()
-    }
-
-    pub fn state(&self) -> &State {
-        self.membership.state()
-    }
-
     pub fn reconfigure(&self, settings: Settings) {
         self.settings.send_replace(settings);
     }
@@ -275,6 +267,10 @@ impl Resizer {
             Some(_) => Ok(change.id),
             None => Err(running(&self.state().view()).unwrap_or(Refusal::Overtaken)),
         }
+    }
+
+    fn state(&self) -> &State {
+        self.membership.state()
     }
 
     fn connections(&self) -> ConnectionFactory {

@@ -181,10 +181,13 @@ impl<'a> Transfer<'a> {
         Ok(try_join_all(lagging).await?.into_iter().flatten().next())
     }
 
-    /// With every proxy holding: shuts out those that have no lease, and copies the last changes, unless something
-    /// turns up that would take too long.
-    pub async fn drain(&mut self, state: &State) -> Result<(Work, Option<Obstacle>), Error> {
-        try_join_all(self.sources.iter_mut().map(|source| stale_links::close(&mut source.connection, state))).await?;
+    /// With every proxy holding: shuts out those that have no lease.
+    pub async fn close_stale_links(&mut self, state: &State) -> Result<(), Error> {
+        try_join_all(self.sources.iter_mut().map(|it| stale_links::close(&mut it.connection, state))).await.map(drop)
+    }
+
+    /// Once nobody writes: copies the last changes, unless something turns up that would take too long.
+    pub async fn drain(&mut self) -> Result<(Work, Option<Obstacle>), Error> {
         try_join_all(self.copiers.iter_mut().map(Copier::poll)).await?;
         let mut work = self.catch_up(Pass::Last).await?;
         if self.obstacle().is_none() {

@@ -307,9 +307,10 @@ impl Coordinator<'_> {
         }
         failpoint::reach("held").await;
 
+        transfer.close_stale_links(state).await?;
         let (work, mut cancel) = match transfer.undelivered().await? {
             Some(node) => (Work::default(), Some(Cancel::Undelivered(node))),
-            None => transfer.drain(state).await.map(|(work, obstacle)| (work, obstacle.map(Cancel::Incomplete)))?,
+            None => transfer.drain().await.map(|(work, obstacle)| (work, obstacle.map(Cancel::Incomplete)))?,
         };
         self.count_round(&work);
         if cancel.is_none() {

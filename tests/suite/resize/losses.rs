@@ -112,7 +112,7 @@ const UNREPORTED: [(&str, &str); 7] = [
     ("SET {} short", "BITFIELD {} OVERFLOW FAIL SET u2 100 9"),
     ("SETRANGE {} 2000000 big", "BITFIELD {} OVERFLOW FAIL SET u2 20000000 9"),
     ("XADD {} 1-1 f v", "XCFGSET {} IDMP-DURATION 7"),
-    ("XADD {} 1-1 f v", "XIDMPRECORD {} producer id 1-1"),
+    ("XADD {} 9000000000000-1 f v", "XIDMPRECORD {} producer id 9000000000000-1"),
     ("XADD {} 1-1 f v", "XSETID {} 5-5"),
     ("XGROUP CREATE {} g 0 MKSTREAM", "XGROUP CREATECONSUMER {} g c"),
 ];
@@ -154,7 +154,7 @@ fn a_bitfield_that_cannot_be_seen_ends_the_change_unless_it_is_forced() {
 }
 
 #[test]
-fn a_time_series_with_a_compaction_rule_is_refused_by_name_and_one_without_moves() {
+fn a_compaction_rule_or_a_search_index_is_refused_by_name_and_a_plain_time_series_moves() {
     let directory = TempDir::new().unwrap();
     let module = directory.path().join("series.so").display().to_string();
     let mut compile = command("cc");
@@ -171,8 +171,11 @@ fn a_time_series_with_a_compaction_rule_is_refused_by_name_and_one_without_moves
         assert!(error.contains(&moving) && error.contains("compaction rule"), "{error}");
         source.call(["DEL", from, to]);
     }
-    source.ok(["TS.CREATE", &moving]);
     let without_module = Redis::start();
+    source.ok(["SET", &moving, "v"]);
+    let error = rig.client().fails(format!("PROXY ADD {} NAME n1", without_module.address()), "ERR");
+    assert!(error.contains("lacks the search index \"products\""), "{error}");
+    source.pipeline([format!("DEL {moving}"), format!("TS.CREATE {moving}")]);
     let error = rig.client().fails(format!("PROXY ADD {} NAME n1 FORCE", without_module.address()), "ERR");
     assert!(error.contains(&moving) && error.contains("TSDB-TYPE"), "{error}");
 

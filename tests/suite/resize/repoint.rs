@@ -1,5 +1,6 @@
 //! `PROXY REPOINT`: only to a server that has the node's data, and to its replica without losing a write.
 
+use super::history::History;
 use super::rig::{Rig, assert_failed, change, settle};
 use crate::support::{Redis, Relay, eventually};
 
@@ -64,6 +65,18 @@ fn the_replica_of_another_server_is_refused() {
     let rig = Rig::start(2).fill(20);
     follow(rig.spare(), &rig.nodes[0].address());
     assert!(rig.client().fails(format!("{} FORCE", repoint(&rig)), "ERR").contains("is a replica"));
+}
+
+#[test]
+fn a_switch_to_the_replica_goes_unnoticed_by_clients() {
+    let rig = Rig::start(2);
+    follow(rig.spare(), &rig.nodes[1].address());
+    let history = History::start(&[rig.proxy.address()]);
+    change(&mut rig.client(), &repoint(&rig));
+    history.advance();
+    rig.nodes[1].client().ok("FLUSHALL");
+    history.finish(&rig.proxy.address());
+    assert_eq!(role(rig.spare()), "master");
 }
 
 #[test]

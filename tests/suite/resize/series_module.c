@@ -1,5 +1,5 @@
 /* A stand-in for RedisTimeSeries, with its type's name and the two fields of TS.INFO that tell of compaction rules. As
- * there, DUMP leaves the rules out.
+ * there, DUMP leaves the rules out. It also lists one search index.
  *
  * It declares the functions that it uses, so that it builds without redismodule.h. */
 
@@ -65,6 +65,12 @@ static int info(void *context, void **arguments, int count) {
     return found->has_rule ? reply_text(context, "rule") : 0;
 }
 
+static int list_indexes(void *context, void **arguments, int count) {
+    (void)arguments, (void)count;
+    reply_array(context, 1);
+    return reply_text(context, "products");
+}
+
 int RedisModule_OnLoad(void *context) {
     /* A context starts with the function that finds all the others. */
     int (*find)(const char *name, void *function) = *(int (**)(const char *, void *))context;
@@ -90,5 +96,6 @@ int RedisModule_OnLoad(void *context) {
     type = create_type(context, "TSDB-TYPE", 0, &methods);
     return create_command(context, "ts.create", create, "write", 1, 1, 1) |
            create_command(context, "ts.createrule", create_rule, "write", 1, 2, 1) |
+           create_command(context, "ft._list", list_indexes, "readonly", 0, 0, 0) |
            create_command(context, "ts.info", info, "readonly", 1, 1, 1);
 }
