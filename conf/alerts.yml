@@ -42,6 +42,20 @@ groups:
           summary: "Node {{ $labels.node }} takes {{ $value | humanizeDuration }} at p99"
           description: See SLOWLOG GET, and `ringway hotkeys --by bytes` for a big key.
 
+      - alert: RingwayReplicaLost
+        expr: ringway_node_replicas < max_over_time(ringway_node_replicas[1h])
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Node {{ $labels.node }} is down to {{ $value }} replicas"
+
+      - alert: RingwayReplicaBehind
+        expr: ringway_replica_lag_seconds > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.replica }} of node {{ $labels.node }} is {{ $value | humanizeDuration }} behind"
+
       - alert: RingwayUnevenLoad
         expr: |
           rate(ringway_node_requests_total[5m]) > 1000

@@ -86,7 +86,10 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
 fn nodes(proxy: &Proxy, history: &History) -> Value {
     let placement = proxy.placement();
     let nodes = placement.topology.nodes().iter().zip(&placement.upstreams).zip(placement.topology.ring().shares());
-    let nodes = nodes.map(|((node, upstream), share)| {
+    let nodes = nodes.zip(&placement.replicas).map(|(((node, upstream), share), replicas)| {
+        let replicas = replicas.statuses().into_iter().map(|replica| {
+            json!({"address": replica.address, "online": replica.is_online, "lag_ms": replica.lag.as_millis() as u64})
+        });
         json!({
             "name": printable(node.name.as_bytes()),
             "address": upstream.primary().map_or_else(|| node.address.to_string(), |primary| primary.to_string()),
@@ -95,6 +98,10 @@ fn nodes(proxy: &Proxy, history: &History) -> Value {
             "up": upstream.is_up(),
             "error": upstream.down().as_deref(),
             "server": upstream.facts().map(|facts| format!("{} {}", facts.server, facts.version)),
+            "usage": upstream.usage().map(|usage| {
+                json!({"used_memory": usage.used_memory, "max_memory": usage.max_memory})
+            }),
+            "replicas": replicas.collect::<Value>(),
             "traffic": columns(&history.series(|sample| sample.nodes.get(&node.name).copied())),
         })
     });

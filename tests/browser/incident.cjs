@@ -60,6 +60,7 @@ async function theApplicationsErrorsAreNoAlarm(page, redis) {
 }
 
 async function everyNodeHasItsOwnColourAndShowsItsMemory(page) {
+  await page.locator("#nodes li", { hasText: "iB of 64.0 MiB" }).getByText("1 replica").waitFor();
   const colours = await page.locator("#nodes .dot").evaluateAll((dots) => dots.map((dot) => getComputedStyle(dot, "::before").backgroundColor));
   assert.equal(new Set(colours).size, 12);
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Instant, SystemTime};
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::cli::hotkeys::{HotKey, Ranking};
 
@@ -39,7 +40,7 @@ pub struct Node {
     pub error: Option<String>,
     pub used_memory: Option<u64>,
     pub max_memory: Option<u64>,
-    pub replicas: Option<u64>,
+    pub replicas: Vec<IgnoredAny>,
     requests: u64,
     errors: u64,
     total_latency_us: u64,

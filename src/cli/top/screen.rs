@@ -126,7 +126,7 @@ fn draw_nodes(frame: &mut Frame, model: &Model, area: Rect) {
                 addresses[index].clone().dim().into()
             },
             figure(memory),
-            figure(node.replicas.filter(|_| is_up).map(grouped)),
+            figure(is_up.then(|| node.replicas.len().to_string())),
             right(percent(node.share, 1.0)),
             figure(load.map(|load| percent(load.requests as f64, total as f64))),
             figure(load.map(|load| grouped(load.errors))),
@@ -314,7 +314,7 @@ mod tests {
         let name = |number: usize| format!("redis-cache-{number:02}.internal.example.com:6379");
         let node = |number| match number {
             11 => json!({"name": name(number), "status": "down", "error": "connection refused"}),
-            _ => json!({"name": name(number), "status": "up", "used_memory": 3 << 20, "replicas": 2}),
+            _ => json!({"name": name(number), "status": "up", "used_memory": 3 << 20, "replicas": [{}, {}]}),
         };
         let key = |end: u32, node| {
             let limits = json!({"reads": 500, "writes": 10});

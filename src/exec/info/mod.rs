@@ -38,7 +38,7 @@ impl Reporter {
         let wants_ours = command.request.len() == 1 || (1..command.request.len()).any(names_ours);
         // A node's refusal is the answer. A node that is down is left out, since INFO is how one finds that out.
         if let Some(Err(error)) = reports.first().filter(|_| reports.iter().all(Result::is_err))
-            && !(wants_ours && matches!(error, Error::Link(LinkError::NotSent { .. })))
+            && !(wants_ours && matches!(error, Error::Link(LinkError::NotSent { .. } | LinkError::NotReady { .. })))
         {
             return Err(error.clone());
         }

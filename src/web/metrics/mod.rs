@@ -17,6 +17,7 @@ use super::login::{self, Refusal};
 use super::process::Usage;
 use crate::admin::Admin;
 use crate::admin::hot::Reach;
+use crate::backend::ReplicaStatus;
 use crate::frontend::{Event, Proxy, Stats};
 use crate::hotkeys::{HotKeys, Order};
 use crate::limits::Limits;
@@ -94,6 +95,28 @@ fn nodes(sheet: &mut Sheet, proxy: &Proxy, stats: &Stats) {
     sheet
         .gauge("ringway_node_share_ratio", "The node's share of the ring.")
         .by("node", names().zip(placement.topology.ring().shares()));
+    let usages = || names().zip(&placement.upstreams).filter_map(|(name, upstream)| Some((name, upstream.usage()?)));
+    sheet
+        .gauge("ringway_node_memory_bytes", "The node's used_memory.")
+        .by("node", usages().map(|(name, usage)| (name, usage.used_memory)));
+    sheet
+        .gauge("ringway_node_memory_limit_bytes", "The node's maxmemory, or 0 for none.")
+        .by("node", usages().map(|(name, usage)| (name, usage.max_memory)));
+    let replicas = || names().zip(placement.replicas.iter().map(|replicas| replicas.statuses()));
+    sheet
+        .gauge("ringway_node_replicas", "The node's replicas that are online.")
+        .by("node", replicas().map(|(name, all)| (name, all.iter().filter(|replica| replica.is_online).count())));
+    let mut for_each_replica = |name, help, figure: fn(&ReplicaStatus) -> f64| {
+        let family = sheet.gauge(name, help);
+        for (node, all) in replicas() {
+            all.iter().for_each(|it| family.with(&[("node", node), ("replica", &it.address)], figure(it)));
+        }
+    };
+    for_each_replica("ringway_replica_lag_seconds", "The age of the oldest write that it lacks.", |it| {
+        it.lag.as_secs_f64()
+    });
+    for_each_replica("ringway_replica_lag_bytes", "The replication stream that it lacks.", |it| it.lag_bytes as f64);
+    for_each_replica("ringway_replica_serving", "Whether it is given reads.", |it| it.serves_reads.into());
     sheet
         .counter("ringway_node_requests", "Requests that the node answered.")
         .by("node", tallies().map(|(name, tally)| (name, tally.requests())));

@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 
 use super::web::{HOSTILE, HOSTILE_SHOWN, USERS, WATCHED, get, get_as};
 use crate::support::process::{command, run};
+use crate::support::wait::eventually_some;
 use crate::support::{Fleet, Redis};
 
 const GRAFANA: &str = include_str!("../../../conf/grafana.json");
@@ -105,8 +106,12 @@ fn with_users_only_an_admins_scrape_names_keys() {
 #[test]
 fn grafana_and_the_rules_use_metrics_that_exist_and_the_manual_lists_them_all() {
     let fleet = Fleet::with(1, WATCHED);
+    let _replica = Redis::with(&["--replicaof", "127.0.0.1", &fleet.nodes[0].port().to_string()]);
     fleet.client().call("GET key");
-    let scrape = get(&fleet.proxy, "/metrics").body;
+    let scrape = eventually_some("the replica is online", || {
+        Some(get(&fleet.proxy, "/metrics").body).filter(|it| value(it, r#"ringway_node_replicas{node="n0"}"#) == 1.0)
+    });
+    assert!(value(&scrape, r#"ringway_node_memory_bytes{node="n0"}"#) > 100_000.0);
     let sampled = scrape.lines().filter(|line| !line.starts_with('#')).flat_map(metric_names).collect();
     let checked = |name: &&str| cfg!(target_os = "linux") || !name.starts_with("process_");
     let used: BTreeSet<_> = [GRAFANA, ALERTS].into_iter().flat_map(metric_names).filter(checked).collect();
