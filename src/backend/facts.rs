@@ -22,6 +22,8 @@ pub struct Facts {
     /// It also hangs up on a connection whose replies are too large: it has an output limit for normal clients, or
     /// `maxmemory-clients`.
     pub limits_replies: bool,
+    /// Its user may not open and end a `MULTI`, so the commands meant for one would run by themselves.
+    pub forbids_multi: bool,
     /// Its reply to `COMMAND`.
     pub commands: Arc<Reply>,
 }
@@ -36,6 +38,7 @@ impl Default for Facts {
             request_limit: 1 << 30,
             idle_limit: None,
             limits_replies: false,
+            forbids_multi: false,
             commands: Arc::default(),
         }
     }
@@ -68,6 +71,7 @@ impl Facts {
             None => count_databases(control, facts.databases).await?.unwrap_or(facts.databases),
         };
         facts.limits_replies = limits_replies(control).await?.unwrap_or(facts.limits_replies);
+        facts.forbids_multi = forbids_multi(control).await?;
         // The list is long, and changes only with the server or its modules.
         let count = control.ask(["COMMAND", "COUNT"]).await?.and_then(|count| count.frame().int());
         if count.is_some_and(|count| count != facts.commands.frame().items().count() as i64)
@@ -98,6 +102,21 @@ async fn count_databases(control: &mut Control, expected: u32) -> Result<Option<
         }
     }
     Ok(Some(absent))
+}
+
+async fn forbids_multi(control: &mut Control) -> Result<bool, ControlError> {
+    // An EXEC ends a transaction even if it is refused.
+    let (probes, mut is_forbidden) = (["MULTI", "DISCARD", "EXEC"], false);
+    probes.iter().for_each(|command| control.queue([command]));
+    control.flush().await?;
+    for _ in probes {
+        is_forbidden |= control.read().await?.frame().error().is_some_and(is_refusal);
+    }
+    Ok(is_forbidden)
+}
+
+fn is_refusal(error: &[u8]) -> bool {
+    [&b"NOPERM"[..], b"ERR unknown command"].iter().any(|words| memchr::memmem::find(error, words).is_some())
 }
 
 async fn limits_replies(control: &mut Control) -> Result<Option<bool>, ControlError> {

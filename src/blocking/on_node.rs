@@ -17,12 +17,14 @@ const RETRY_PAUSE: Duration = Duration::from_millis(32);
 /// Returns `None` if the command timed out or was taken back.
 ///
 /// `command` is given the timeout in milliseconds, 0 for none. It is taken back when `recall` resolves or the wait is
-/// interrupted, by `unblock`, which sends `CLIENT UNBLOCK` for an id on another link.
+/// interrupted, by `unblock`, which sends `CLIENT UNBLOCK` for an id on another link. Where that is forbidden, the link of
+/// a command that `is_in_the_way` of a transaction is closed: the push that would end it may be waiting behind that.
 pub async fn block_on_node(
     wait: &Wait<'_>,
     loan: Loan,
     command: impl FnOnce(u128) -> Vec<u8>,
     recall: impl Future<Output = ()>,
+    is_in_the_way: impl Fn() -> bool,
     unblock: impl AsyncFn(i64) -> Result<Reply>,
 ) -> Result<Option<Reply>> {
     let remaining = wait.remaining();
@@ -43,9 +45,12 @@ pub async fn block_on_node(
         }
         // Nothing is written before the link has an id, and a client that has left is owed nothing.
         let Some(id) = loan.link.id().filter(|_| !loan.link.is_closed()) else { return Ok(None) };
-        if unblock(id).await.is_err() {
+        if let Err(error) = unblock(id).await {
             if wait.is_interrupted() {
                 return Ok(None);
+            }
+            if (error.node_said("NOPERM") || error.node_said("ERR unknown")) && is_in_the_way() {
+                loan.link.close("a transaction needs its key, and the node's user lacks +client|unblock");
             }
             sleep(RETRY_PAUSE).await;
         }

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 
 use super::across::streams::Read;
@@ -164,7 +165,15 @@ impl Blocked<'_> {
                 self.stand_in_line();
             };
             let unblock = async |id: i64| nodes.ask(node, &[b"CLIENT", b"UNBLOCK", id.to_string().as_bytes()]).await;
-            reply = block_on_node(wait, loan, |millis| self.with_timeout(millis), recall, unblock).await?;
+            reply = block_on_node(
+                wait,
+                loan,
+                |millis| self.with_timeout(millis),
+                recall,
+                || pass.wanted().now_or_never().is_some(),
+                unblock,
+            )
+            .await?;
         }
         if reply.is_none() {
             self.stand_in_line();
@@ -217,12 +226,12 @@ impl Blocked<'_> {
     /// Replaces each `$` by the last ID, so that an entry added between two attempts is not missed.
     async fn pin_ends(&self, nodes: &Nodes) -> Result<()> {
         let Some(read) = self.read().filter(|_| !self.command.spec.flags.has(Flags::WRITE)) else { return Ok(()) };
-        let _errand =
-            self.attempts.transactions.errand(nodes, &footprint::of_command(&nodes.routes, self.command)).await?;
         let pin = async |(key, id): &(Vec<u8>, Vec<u8>)| {
             if id != b"$" {
                 return Ok((key.clone(), id.clone()));
             }
+            let target = footprint::of_key(&nodes.routes, nodes.db, key, nodes.locate(key), false);
+            let _errand = self.attempts.transactions.errand(nodes, &[target]).await?;
             let last = nodes.ask(nodes.locate(key), &[b"XREVRANGE", key, b"+", b"-", b"COUNT", b"1"]).await?;
             Result::<_>::Ok((
                 key.clone(),

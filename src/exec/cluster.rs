@@ -95,7 +95,14 @@ impl Cluster for TxnNodes {
     }
 
     fn check_up(&self, node: NodeId) -> Result<()> {
-        Ok(self.nodes.routes.nodes[self.index(node)?].pool.check_reachable()?)
+        let links = &self.nodes.routes.nodes[self.index(node)?];
+        if links.upstream.facts().is_some_and(|facts| facts.forbids_multi) {
+            return Err(links
+                .upstream
+                .not_sent("work across nodes needs +multi, +exec and +discard for its user".into())
+                .into());
+        }
+        Ok(links.pool.check_reachable()?)
     }
 
     fn speaks_resp3(&self) -> bool {

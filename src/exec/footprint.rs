@@ -68,10 +68,7 @@ fn add(routes: &Routes, command: Command, in_multi: bool, targets: &mut Vec<Targ
         |db, index, writes| of_key(routes, db, command.arg(index), ring.locate(db, command.arg(index)), writes);
     let database_at = |index| command.request.int(index).and_then(|db| u32::try_from(db).ok());
     match command.spec.serve {
-        Serve::Keyspace(Keyspace::Flush) if command.spec.name == "flushdb" && db == 0 => {
-            targets.extend(plan::holders(&routes.topology, 0).map(|node| Target::node(id(node))));
-        }
-        Serve::Keyspace(Keyspace::Flush) if command.spec.name == "flushdb" => targets.extend(database(db, true)),
+        Serve::Keyspace(Keyspace::Flush) if !wipes_records(command) => targets.extend(database(db, true)),
         Serve::Keyspace(Keyspace::Flush | Keyspace::Swapdb) => {
             targets.extend(routes.nodes.iter().map(|node| Target::node(node.id)))
         }

@@ -7,6 +7,7 @@ use super::program::{self, Item, Output};
 use super::round::{Round, all_succeeded};
 use super::send::{Send, Steps};
 use super::settings::Bounds;
+use super::vetting::vet;
 use super::waiter::{Answer, Finish};
 use super::watch::Guard;
 use super::work::Work;
@@ -144,6 +145,9 @@ impl Cut {
         let body = async |txn: &Txn<'_>| {
             let is_unbroken =
                 async || if let Some(guard) = &mut guard { guard.is_unbroken(nodes).await } else { Ok(true) };
+            if self.items.len() > 1 && self.reads_first() {
+                vet(txn, &self.items, limits).await?;
+            }
             program::run(txn, &self.items, 0, limits, is_unbroken).await
         };
         let outputs = transactions.run(nodes, commands, targets, placing, body).await?;

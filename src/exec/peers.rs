@@ -68,6 +68,7 @@ impl Peers {
 
     async fn stay_on(self, node: Arc<Upstream>, link_name: String) {
         let id = NodeId::named(node.name());
+        self.marks.expect(id);
         loop {
             let (marks, closed) = (self.marks.clone(), Rc::new(Notify::new()));
             let (hear, on_close) = (
@@ -121,10 +122,14 @@ impl PeerLink for Line<'_> {
         sleep(time).await;
     }
 
-    async fn beat(&self, request: &[u8], is_alone: bool) -> Result<Reply> {
+    fn needs_beats(&self) -> bool {
+        self.peers.hot_keys.cache().is_some()
+    }
+
+    async fn beat(&self, request: &[u8]) -> Result<Reply> {
         let until = self.peers.started.elapsed() + CACHE_LEASE;
         let reply = self.send(request).await?;
-        self.lease.store(if is_alone { u64::MAX } else { until.as_micros() as u64 }, Relaxed);
+        self.lease.store(until.as_micros() as u64, Relaxed);
         Ok(reply)
     }
 
@@ -135,6 +140,7 @@ impl PeerLink for Line<'_> {
 
 impl Drop for Line<'_> {
     fn drop(&mut self) {
+        self.lease.store(0, Relaxed);
         self.link.close("it is being replaced");
     }
 }

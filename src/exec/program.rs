@@ -57,7 +57,7 @@ pub async fn run(
         let blind =
             items[start..end].iter().filter_map(|item| if let Item::Blind(sends) = item { Some(sends) } else { None });
         let places: Vec<_> = blind.map(|sends| steps.add(sends)).collect();
-        let (mut step, indexes) = steps.finish(limits)?;
+        let (mut step, indexes) = txn.note(steps.finish(limits))?;
         step.progress = [start as u64, end as u64];
         let prepared = txn.prepare(step).await?;
         if let Some(may_commit) = before_commit.take()

@@ -22,10 +22,15 @@ const SETTLING: Duration = Duration::from_secs(1);
 pub fn start(request: Request, command: Command, nodes: Nodes, hub: &Rc<Hub>, census: &Arc<Census>) -> Result<Work> {
     let (client, hub) = (nodes.client.clone(), hub.clone());
     let account = client.session.borrow().account.clone();
-    let is_visible = |channel: &[u8]| account.as_ref().is_some_and(|account| account.reaches_channel(channel));
+    let is_visible = move |channel: &[u8]| account.as_ref().is_some_and(|account| account.reaches_channel(channel));
     Ok(match request {
         Request::Subscribe(kind) => {
-            Work::steps(command, async move |command| hub.subscribe(&client, kind, &names(command)).await)
+            let census = census.clone();
+            Work::steps(command, async move |command| {
+                let confirmations = hub.subscribe(&client, kind, &names(command)).await;
+                census.exchange().await;
+                confirmations
+            })
         }
         Request::Unsubscribe(kind) => {
             Work::in_order(&nodes.client, command, move |command| Ok(hub.unsubscribe(&client, kind, &names(command))))?
@@ -35,19 +40,19 @@ pub fn start(request: Request, command: Command, nodes: Nodes, hub: &Rc<Hub>, ce
             let node = node.or(subject.map(|(db, key)| nodes.routes.ring().locate(db, key)));
             on_node(command, kind, node.unwrap_or_else(|| settled_node(&nodes.routes)), &nodes, census)?.into()
         }
-        Request::Channels(kind) => {
+        Request::Channels(kind) => count(command, census, move |command, census| {
             let is_wanted = |name: &[u8]| command.request.get(2).is_none_or(|pattern| glob::matches(pattern, name));
-            Value::array(census.names(kind).into_iter().filter(|name| is_visible(name) && is_wanted(name))).into()
-        }
-        Request::Numsub(kind) => {
+            Value::array(census.names(kind).into_iter().filter(|name| is_visible(name) && is_wanted(name)))
+        }),
+        Request::Numsub(kind) => count(command, census, move |command, census| {
             let count = |name| if is_visible(name) { census.subscribers(kind, name) } else { 0 };
-            Value::array(command.request.args().skip(2).flat_map(|name| [Value::from(name), count(name).into()])).into()
-        }
-        Request::Numpat => Work::Done(census.names(Kind::Pattern).len().into()),
+            Value::array(command.request.args().skip(2).flat_map(|name| [Value::from(name), count(name).into()]))
+        }),
+        Request::Numpat => count(command, census, |_, census| census.names(Kind::Pattern).len().into()),
     })
 }
 
-/// The node counts each subscribed lane once. The client is told of this proxy's clients in their place.
+/// The node counts each subscribed lane once. The client is told of the proxies' clients in their place.
 pub fn on_node(command: Command, kind: Kind, node: usize, nodes: &Nodes, census: &Arc<Census>) -> Result<Round> {
     let subject = notification::subject(command.arg(1), command.arg(2)).filter(|_| kind != Kind::Shard);
     // Subscribers would take it for news of that key.
@@ -61,6 +66,18 @@ pub fn on_node(command: Command, kind: Kind, node: usize, nodes: &Nodes, census:
     Ok(Round::checked(&nodes.routes, copies(command.request, [node]), false, move |replies, _| {
         Ok(census.receivers(kind, &channel, before, replies[0].int().unwrap_or_default()).into())
     }))
+}
+
+/// Answers from the census, once the other proxies have been heard.
+fn count(command: Command, census: &Arc<Census>, answer: impl FnOnce(Command, &Census) -> Value + 'static) -> Work {
+    if !census.is_shared() {
+        return answer(command, census).into();
+    }
+    let census = census.clone();
+    Work::steps(command, async move |command| {
+        census.exchange().await;
+        Ok(answer(command, &census))
+    })
 }
 
 fn names(command: Command<'_>) -> Vec<&[u8]> {

@@ -83,6 +83,13 @@ impl Steps {
 /// Room for a record's header.
 const RECORD_MARGIN: usize = 192 * 1024;
 
+impl Bounds {
+    /// Whether so many bytes fit in one field of a record.
+    pub fn check_storable(&self, size: usize) -> Result<()> {
+        if size + RECORD_MARGIN > self.node_request.min(self.bulk) { Err(Limit::NodeRequest.into()) } else { Ok(()) }
+    }
+}
+
 impl Indexes {
     /// Each send's reply, given each part's.
     pub fn frames<'a>(&self, replies: &'a [Reply]) -> Result<Vec<Frame<'a>>> {

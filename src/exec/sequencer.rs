@@ -52,7 +52,7 @@ pub enum Order {
     Nothing,
     /// It may wake somebody: the writes on other nodes.
     Writes,
-    /// A message: the same, however many are held back.
+    /// A message, or a script or a transaction that may write a job's data too: the same, however many are held back.
     AllWrites,
     /// It has no keys, so it sees them all: the client's transactions, and all that is held back.
     Everything,
@@ -61,14 +61,18 @@ pub enum Order {
 impl Order {
     /// For a command, or all those of a transaction.
     pub fn of<'a>(commands: impl Iterator<Item = Command<'a>>) -> Self {
-        let mut order = Self::Everything;
+        let (mut order, mut writes) = (Self::Everything, 0);
         for command in commands {
-            if matches!(command.spec.serve, Serve::PubSub(PubSub::Publish | PubSub::Spublish)) {
-                return Self::AllWrites;
-            } else if command.spec.flags.has(Flags::WAKES) {
+            writes += usize::from(command.spec.flags.has(Flags::WRITE));
+            let is_script = matches!(command.spec.serve, Serve::Eval | Serve::Evalsha | Serve::Fcall);
+            let is_message = matches!(command.spec.serve, Serve::PubSub(PubSub::Publish | PubSub::Spublish));
+            if command.spec.flags.has(Flags::WAKES) {
                 order = Self::Writes;
             } else if order == Self::Everything && command.keys().len() > 0 {
                 order = Self::Nothing;
+            }
+            if is_message || (order == Self::Writes && (is_script || writes > 1)) {
+                return Self::AllWrites;
             }
         }
         order

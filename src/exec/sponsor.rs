@@ -55,6 +55,6 @@ impl CacheLeases {
     pub fn of(&self, node: NodeId) -> Arc<AtomicU64> {
         let mut leases = self.0.lock();
         leases.retain(|_, lease| Arc::strong_count(lease) > 1);
-        leases.entry(node).or_insert_with(|| Arc::new(u64::MAX.into())).clone()
+        leases.entry(node).or_default().clone()
     }
 }

@@ -39,6 +39,7 @@ impl Attending {
         let (mut nodes, prepared) = (serving.upstreams.clone(), self.prepared.lock());
         let is_new = |node: &&Arc<Upstream>| serving.topology.index_of(node.name()).is_none();
         nodes.extend(prepared.iter().flat_map(|next| &next.upstreams).filter(is_new).cloned());
+        nodes.iter().for_each(|node| self.marks.expect(NodeId::named(node.name())));
         self.wanted.send_replace((link_name, nodes));
     }
 

@@ -19,6 +19,8 @@ pub struct Demand {
     /// A well-mixed hash of the key and the rule's scope.
     pub counter: u64,
     pub limit: u32,
+    /// The part of the limit that is this proxy's.
+    pub share: u32,
     pub cost: u32,
     /// Which of the caller's keys this is for.
     pub position: usize,
@@ -154,7 +156,7 @@ impl Shard {
 
     /// The tick from which the demand fits, or 0 if it does now. One that can never fit is told a second.
     fn ready_at(&self, demand: &Demand) -> u64 {
-        let Some(allowed) = demand.limit.checked_sub(demand.cost) else { return self.tick + LIFE_TICKS };
+        let Some(allowed) = demand.share.checked_sub(demand.cost) else { return self.tick + LIFE_TICKS };
         let Some(counter) = self.counters.get(&demand.counter) else { return 0 };
         let (mut used, mut index, mut ready) = (counter.used, (counter.oldest - self.forgotten) as usize, 0);
         while used > allowed {

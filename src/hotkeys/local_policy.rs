@@ -4,6 +4,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use super::clamp_counters::Demand;
 use super::{Access, Cache, HotKeys, PolicyCopy};
 
@@ -56,8 +58,10 @@ impl LocalPolicy {
         }
         for rule in policy.rules.limits(key, access).into_iter().flatten() {
             // A counter belongs to a scope and not to a rule, so that a change of limit forgets nothing.
-            let counter = hot.hasher.hash(key) ^ (u64::from(db) << 2 | rule.scope as u64);
-            self.demands.push(Demand { counter, limit: rule.per_second, cost: 1, position });
+            let (kind, limit) = (u64::from(db) << 2 | rule.scope as u64, rule.per_second);
+            let share =
+                if hot.shares.is_shared() { hot.shares.ask(xxh3_64_with_seed(key, kind), limit) } else { limit };
+            self.demands.push(Demand { counter: hot.hasher.hash(key) ^ kind, limit, share, cost: 1, position });
         }
     }
 

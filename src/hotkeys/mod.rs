@@ -5,6 +5,7 @@
 
 mod cache;
 mod clamp_counters;
+mod clamp_shares;
 mod episodes;
 mod local_counter;
 mod local_policy;
@@ -26,6 +27,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 pub use cache::{Cache, CacheStats, Fill, Lookup, Read};
+pub use clamp_shares::{Demands, REPORT_EVERY};
 pub use episodes::Event;
 pub use local_counter::{LocalCounter, Ticket};
 pub use local_policy::LocalPolicy;
@@ -37,6 +39,7 @@ pub use versions::Writing;
 
 use crate::hotring::{Decay, HotRing, KeyHasher, RotatingHotRing, WAYS, Window};
 use clamp_counters::ClampCounters;
+use clamp_shares::ClampShares;
 use episodes::Episodes;
 use report::Tally;
 use rules::Rules;
@@ -51,6 +54,7 @@ pub enum Access {
 /// What the workers share.
 pub struct HotKeys {
     pub peers: PeerDigests,
+    pub shares: ClampShares,
     hasher: KeyHasher,
     policy: ArcSwap<Policy>,
     /// Rises after each change of `policy`. A worker compares it for every command, so that a clamp holds everywhere
@@ -81,6 +85,7 @@ impl HotKeys {
         let overrides = Overrides::default();
         Arc::new(HotKeys {
             peers: PeerDigests::default(),
+            shares: ClampShares::new(fastrand::u64(..)),
             hasher: KeyHasher::random(),
             policy: ArcSwap::from_pointee(Policy::new(settings, &overrides, None, now)),
             version: AtomicU32::new(0),

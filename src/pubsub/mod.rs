@@ -2,7 +2,7 @@
 //!
 //! A worker's [`Hub`] puts each subscriber in a `lane`, which subscribes on every node and hands each message to its
 //! clients. Every node, because a script or a transaction publishes where it runs, and so does a keyspace
-//! notification. The `census` counts the whole process's subscribers.
+//! notification. The `census` counts the subscribers of all proxies.
 
 mod census;
 mod expiries;
@@ -10,5 +10,5 @@ mod hub;
 mod lane;
 pub mod notification;
 
-pub use census::Census;
+pub use census::{Audience, Census, Count};
 pub use hub::Hub;

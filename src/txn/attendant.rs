@@ -29,7 +29,7 @@ pub const DATA_LINK: &str = "-data";
 pub const PEER_LINK: &str = "-peer";
 
 const BEAT_EVERY: Duration = Duration::from_millis(100);
-/// A proxy that is alone only has to keep its link alive.
+/// A proxy that is alone and has no cache only has to keep its link alive.
 const IDLE_BEATS: u32 = 5;
 /// Records that nobody deleted are looked for every so many beats.
 const SWEEP_BEATS: u32 = 50;
@@ -47,8 +47,10 @@ pub trait PeerLink {
 
     async fn sleep(&self, time: Duration);
 
-    /// Sends a beat. Unless the proxy `is_alone`, its cache may be used only for a short while after one is answered.
-    async fn beat(&self, request: &[u8], is_alone: bool) -> Result<Reply>;
+    /// Whether the proxy has a cache, which may be used only for a short while after a beat is answered.
+    fn needs_beats(&self) -> bool;
+
+    async fn beat(&self, request: &[u8]) -> Result<Reply>;
 
     fn warn(&self, problem: &str);
 }
@@ -124,6 +126,7 @@ impl<L: PeerLink> Attendant<'_, L> {
             self.link.sleep(Duration::from_millis(1)).await;
         }
         self.sweep(can_hear).await?;
+        self.link.beat(PING).await?;
         self.with(|presence, _| {
             (presence.term, presence.is_joined) = (presence.term + 1, true);
             presence.wake_watchers();
@@ -178,18 +181,18 @@ impl<L: PeerLink> Attendant<'_, L> {
     async fn keep_beating(&self, can_hear: bool) -> Result<std::convert::Infallible> {
         let (mut beats, mut examinations) = (0_u32, FuturesUnordered::new());
         loop {
-            let is_due = beats.is_multiple_of(IDLE_BEATS);
+            let is_due = self.link.needs_beats() || beats.is_multiple_of(IDLE_BEATS);
             let beat = async {
                 self.link.sleep(BEAT_EVERY).await;
                 if can_hear && self.with(|presence, _| presence.has_peers()) {
                     return self
                         .link
-                        .beat(&self.publish(None, &Message::Beat), false)
+                        .beat(&self.publish(None, &Message::Beat))
                         .await
                         .map(|reply| reply.frame().int().is_some());
                 }
                 if is_due {
-                    self.link.beat(PING, true).await?;
+                    self.link.beat(PING).await?;
                 }
                 Ok(false)
             };

@@ -22,7 +22,8 @@ pub struct Claim {
 
 impl Claim {
     /// From now on the client's later commands on these keys wait for it.
-    pub fn new(marks: &Marks, client: u64, targets: Vec<Target>) -> Self {
+    pub fn new(marks: &Marks, client: u64, mut targets: Vec<Target>) -> Self {
+        Target::dedup(&mut targets);
         let entry = marks.lock().queue.add(Kind::Own, client, None, &targets);
         Self { marks: marks.clone(), nodes: nodes_of(&targets), targets, entry, is_abandoned: Cell::new(false) }
     }

@@ -48,6 +48,8 @@ impl Marks {
 
     /// Puts a plain command in line. It takes its place at the first look.
     pub fn enter(&self, client: u64, targets: &[Target]) -> Pass {
+        let targets = &mut targets.to_vec();
+        Target::dedup(targets);
         Pass { entry: self.lock().queue.add(Kind::Plain, client, None, targets), marks: self.clone() }
     }
 
@@ -56,8 +58,25 @@ impl Marks {
         let Some((from, message)) = Message::decode(payload) else { return };
         let table = &mut *self.lock();
         if let Some(presence) = table.nodes.get_mut(&node).filter(|presence| presence.me != from) {
+            if matches!(message, Message::Sync { .. }) {
+                table.greeter.take().into_iter().for_each(Waker::wake);
+            }
             table.outside_marks += u64::from(presence.hear(node, from, message, &mut table.queue));
         }
+    }
+
+    /// How many other proxies use the nodes.
+    pub fn peers(&self) -> usize {
+        self.lock().peers()
+    }
+
+    pub async fn until_more_peers(&self, known: usize) {
+        poll_fn(|cx| {
+            let mut table = self.lock();
+            table.greeter = Some(cx.waker().clone());
+            if table.peers() > known { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// Resolves when the proxy has joined the node, or fails with the cause of the next attempt that does not.
@@ -68,6 +87,9 @@ impl Marks {
             let presence = table.nodes.entry(node).or_default();
             if presence.is_joined {
                 return Poll::Ready(Ok(()));
+            }
+            if presence.has_left {
+                return Poll::Ready(Err("it has left the ring".into()));
             }
             if *failures.get_or_insert(presence.failures.0) != presence.failures.0 {
                 return Poll::Ready(Err(presence.failures.1.clone().unwrap_or_default()));
@@ -90,12 +112,17 @@ impl Marks {
         .await;
     }
 
+    /// The proxy is about to join the node, which may have left the ring before.
+    pub fn expect(&self, node: NodeId) {
+        self.lock().nodes.entry(node).or_default().has_left = false;
+    }
+
     /// The node has left the ring, and the other proxies' marks there go with it.
     pub fn forget(&self, node: NodeId) {
         let table = &mut *self.lock();
         let Some(presence) = table.nodes.get_mut(&node) else { return };
         presence.forget_peers(&mut table.queue);
-        presence.failures = (presence.failures.0 + 1, Some("it has left the ring".into()));
+        presence.has_left = true;
         presence.wake_watchers();
     }
 

@@ -31,6 +31,7 @@ pub use attendant::{DATA_LINK, PEER_LINK, PeerLink, attend};
 pub use cases::{InDoubt, Verdict};
 pub use claim::Claim;
 pub use cluster::Cluster;
+pub use codec::{Reader, Writer};
 pub use marks::Marks;
 pub use part::{Part, Wire};
 pub use recovery::{Resumption, Settled, recover};

@@ -3,7 +3,7 @@
 //! A transaction runs when every other proxy on its nodes has acknowledged its marks, or has been cut off from them.
 //! A proxy acknowledges when no older entry of its own conflicts, and all that it let in earlier has been answered.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -24,6 +24,8 @@ pub struct Presence {
     pub term: u64,
     /// The others know of it, it knows their marks, and it has read the node's records.
     pub is_joined: bool,
+    /// The node has left the ring, so nobody will join it.
+    pub has_left: bool,
     /// How often joining has failed, and the last cause.
     pub failures: (u64, Option<Arc<str>>),
     /// Round trips on the peer link: the number of the latest that was asked for, sent and answered.
@@ -66,6 +68,10 @@ pub struct Granted {
 impl Presence {
     pub fn has_peers(&self) -> bool {
         !self.peers.is_empty()
+    }
+
+    pub fn peers(&self) -> usize {
+        self.peers.len()
     }
 
     pub fn synced_peers(&self) -> usize {
@@ -229,7 +235,10 @@ impl Presence {
             stage: Stage::Waiting,
             written: mark.written,
         });
-        queue.retain_targets(foreign.entry, |target| mark.targets.contains(target));
+        if queue[foreign.entry].targets() != mark.targets {
+            let kept = BTreeSet::from_iter(&mark.targets);
+            queue.retain_targets(foreign.entry, |target| kept.contains(target));
+        }
         let entry = &mut queue[foreign.entry];
         (entry.is_running, entry.doubt) = (mark.is_running, mark.doubt);
         if entry.doubt.is_some() {

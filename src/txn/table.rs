@@ -22,6 +22,8 @@ pub struct Table {
     pub cases: BTreeMap<u64, Case>,
     /// Woken when there is a new case.
     pub recoverer: Option<Waker>,
+    /// Woken when another proxy appears.
+    pub greeter: Option<Waker>,
     /// Counts the marks that did not come from this proxy's clients.
     pub outside_marks: u64,
 }
@@ -33,8 +35,14 @@ impl Table {
             nodes: BTreeMap::new(),
             cases: BTreeMap::new(),
             recoverer: None,
+            greeter: None,
             outside_marks: 0,
         }
+    }
+
+    /// The most other proxies that any node has.
+    pub fn peers(&self) -> usize {
+        self.nodes.values().map(Presence::peers).max().unwrap_or_default()
     }
 
     /// Tells the other proxies the present state of an own entry. Returns whether there are any on its nodes.

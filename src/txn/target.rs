@@ -97,6 +97,11 @@ impl Target {
     /// Replaces keys and tokens by their databases.
     pub fn widen_all(targets: &mut Vec<Self>) {
         targets.iter_mut().for_each(|target| *target = target.widened());
+        Self::dedup(targets);
+    }
+
+    /// The table compares each target with all those of its key, so none may come many times.
+    pub(super) fn dedup(targets: &mut Vec<Self>) {
         targets.sort_unstable();
         targets.dedup();
     }

@@ -177,10 +177,23 @@ impl<'a, C: Cluster> Transaction<'a, C> {
         Ok(())
     }
 
-    /// Runs one command that changes nothing. An error reply is a reply.
+    /// Runs one command that changes nothing. An error reply is a reply, unless the node is not ready.
     pub async fn read(&self, node: NodeId, db: u32, request: Vec<u8>) -> Result<Reply> {
         let reply = self.cluster.send(node, db, &Wire { requests: request, skip: 0 }).await;
+        let is_unready = |reply: &Reply| ["BUSY ", "LOADING "].iter().any(|code| reply.frame().is_error(code));
+        let reply = if reply.as_ref().is_ok_and(is_unready) { accepted(reply) } else { reply };
         self.note(reply.and_then(|reply| self.claim.check_fresh().map(|()| reply)))
+    }
+
+    /// Fails if a node would refuse its part. A full one can be made to take a part that only reads.
+    pub async fn rehearse(&self, parts: &[Part]) -> Result<()> {
+        let rehearse = async |part: &Part| match accepted(
+            self.cluster.send(part.node, part.db, &part.in_multi(None, DISCARD)).await,
+        ) {
+            Err(error) if part.writes || !is_out_of_memory(&error) => Err(error),
+            _ => Ok(()),
+        };
+        self.note(try_join_all(parts.iter().map(rehearse)).await.map(drop))
     }
 
     /// Runs a step, and returns each part's replies as an array.
@@ -281,7 +294,8 @@ impl<'a, C: Cluster> Transaction<'a, C> {
         record::command(b"HDEL", own.iter().chain(others).map(Vec::as_slice))
     }
 
-    fn note<T>(&self, result: Result<T>) -> Result<T> {
+    /// Makes an error end the transaction, whatever its body does with it.
+    pub fn note<T>(&self, result: Result<T>) -> Result<T> {
         result.inspect_err(|error| _ = self.failure.borrow_mut().get_or_insert_with(|| error.clone()))
     }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::buffer::Buffer;
 use crate::error::Error;
 use crate::resp::Frame;
-use crate::resp::requests::DISCARD;
+use crate::resp::requests::{DISCARD, MULTI};
 
 /// One or more requests whose last reply somebody waits for.
 struct Entry<W> {
@@ -129,7 +129,10 @@ impl<W> Pipeline<W> {
             return Ok(());
         }
         let (start, end) = (self.answered, self.answered + oldest.len);
-        if end > self.written {
+        // After a DISCARD that is refused, whatever follows would only be queued.
+        if end > self.written
+            || (reply.kind() == b'-' && is_refused_discard(&self.batch.bytes.bytes()[start..end], reply))
+        {
             return Err(Unsolicited);
         }
         let waiter = self.batch.entries.pop_front().ok_or(Unsolicited)?.waiter;
@@ -157,6 +160,11 @@ impl<W> Pipeline<W> {
         self.forget_answered();
         self.batch.drain(|waiter, request, end| each(waiter, request, end <= self.written));
     }
+}
+
+#[cold]
+fn is_refused_discard(request: &[u8], reply: Frame) -> bool {
+    reply.is_error("NOPERM") && request.starts_with(MULTI) && request.ends_with(DISCARD)
 }
 
 #[cfg(test)]

@@ -7,7 +7,8 @@ use std::collections::HashSet;
 
 use futures_util::future::try_join_all;
 
-use super::inputs::{Input, delete, fill, scores_first, strings};
+use super::inputs::{CHUNK, Input, delete, fill, scores_first, strings};
+use super::pieces;
 use super::reader::{Reader, Staged};
 use crate::error::{Error, Result};
 use crate::resp::Value;
@@ -39,6 +40,13 @@ pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
     };
     let home = stored.first().map(|&index| reader.locate(command.arg(index))).or_else(busiest).unwrap_or_default();
     let remote = || inputs.iter().filter(|input| input.node != home);
+    let copied = remote().map(|input| input.size.min(pivot.map_or(u64::MAX, |pivot| pivot.size))).sum::<u64>();
+    let is_set_read = matches!(name, "zunion" | "zinter" | "zdiff" | "zintercard")
+        && inputs.iter().all(|it| it.is_collection() || it.kind == "none")
+        || name == "sintercard" && inputs.iter().all(|input| input.kind == "set");
+    if is_set_read && copied > CHUNK as u64 {
+        return pieces::combine(reader, &read, &inputs, pivot, home).await.map(Staged::done);
+    }
     let members = match pivot.filter(|pivot| remote().any(|input| input.size > pivot.size)) {
         Some(pivot) => Some(pivot.members(reader).await?),
         None => None,

@@ -10,7 +10,7 @@ use crate::exec::send::Send;
 use crate::resp::{Frame, Reply};
 
 /// The arguments of one command that the proxy makes up, few enough for a script to pass on. An even number.
-const CHUNK: usize = 2000;
+pub const CHUNK: usize = 2000;
 
 pub struct Input<'a> {
     pub key: &'a [u8],
@@ -62,17 +62,20 @@ impl<'a> Input<'a> {
         Ok(scores)
     }
 
-    /// The commands that make a scratch copy on `node`. With `candidates`, a collection's has no other members.
+    /// The commands that make a scratch copy on `node` of those members of a collection that are among `candidates`.
+    pub async fn copy_of(&self, reader: &Reader<'_>, node: usize, candidates: &[&[u8]]) -> Result<Vec<Send>> {
+        let (is_set, scores) = (self.kind == "set", self.probe(reader, candidates).await?);
+        let found = candidates.iter().zip(&scores).filter_map(|(member, score)| Some([score.as_deref()?, member]));
+        let values = Vec::from_iter(found.flat_map(|pair| pair.into_iter().skip(is_set.into())));
+        Ok(fill(reader, node, if is_set { b"SADD" } else { b"ZADD" }, &reader.scratch(self.key), &values))
+    }
+
+    /// The same for any key. With `candidates`, a collection's copy may lack its other members.
     pub async fn copy(&self, reader: &Reader<'_>, node: usize, candidates: Option<&[&[u8]]>) -> Result<Vec<Send>> {
-        let scratch = reader.scratch(self.key);
-        if let Some(candidates) =
-            candidates.filter(|candidates| self.is_collection() && self.size > candidates.len() as u64)
-        {
-            let (is_set, scores) = (self.kind == "set", self.probe(reader, candidates).await?);
-            let found = candidates.iter().zip(&scores).filter_map(|(member, score)| Some([score.as_deref()?, member]));
-            let values = Vec::from_iter(found.flat_map(|pair| pair.into_iter().skip(is_set.into())));
-            return Ok(fill(reader, node, if is_set { b"SADD" } else { b"ZADD" }, &scratch, &values));
+        if let Some(few) = candidates.filter(|it| self.is_collection() && self.size > it.len() as u64) {
+            return self.copy_of(reader, node, few).await;
         }
+        let scratch = reader.scratch(self.key);
         let (read, add): (&[&[u8]], &[u8]) = match self.kind.as_str() {
             "none" => return Ok(Vec::new()),
             "string" => (&[b"GET", self.key], b"SET"),

@@ -6,6 +6,7 @@
 mod gather;
 mod inputs;
 mod moves;
+mod pieces;
 pub mod pops;
 mod reader;
 mod set_if;
@@ -25,7 +26,7 @@ use crate::plan::Across;
 /// Does the reading. An error is the command's reply, unless the transaction has failed.
 pub async fn stage(how: &Across, command: Command<'_>, txn: &Txn<'_>, limits: Bounds) -> Result<Staged> {
     let reader = Reader::new(txn, command, limits).await?;
-    match how {
+    let staged = match how {
         Across::Gather => gather::stage(&reader).await,
         Across::Sort { patterns } => sort::stage(&reader, patterns).await,
         Across::Copy { to_db } => moves::copy(&reader, *to_db).await,
@@ -35,7 +36,12 @@ pub async fn stage(how: &Across, command: Command<'_>, txn: &Txn<'_>, limits: Bo
         Across::Msetex => set_if::msetex(&reader).await,
         Across::Pop => pops::stage(&reader, None).await,
         Across::StreamRead => streams::Read::of(command)?.stage(&reader, None).await,
-    }
+    }?;
+    // A refusal of its step would come too late for the steps before it.
+    let writer = staged.sends.iter().find(|send| send.writes).map(|send| send.node);
+    let is_stored = staged.sends.iter().any(|send| send.writes && Some(send.node) != writer);
+    let size = staged.sends.iter().map(|send| send.request.len()).sum();
+    limits.check_storable(if is_stored { size } else { 0 }).map(|()| staged).map_err(|_| reader.too_large())
 }
 
 /// Runs a lone command's writes, and makes its reply.

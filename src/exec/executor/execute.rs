@@ -115,12 +115,5 @@ impl Executor {
 }
 
 fn uses_keys_in_steps(command: Command) -> bool {
-    matches!(
-        command.spec.serve,
-        Serve::Eval
-            | Serve::Evalsha
-            | Serve::Fcall
-            | Serve::Recipe(_)
-            | Serve::Transaction(command::Transaction::Watch)
-    )
+    matches!(command.spec.serve, Serve::Eval | Serve::Evalsha | Serve::Fcall | Serve::Recipe(_))
 }

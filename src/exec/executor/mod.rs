@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::audit::Auditor;
+use super::bulletins::Bulletins;
 use super::cluster::Transactions;
 use super::drain::Drains;
 use super::gate::Gate;
@@ -180,6 +181,8 @@ impl Executor {
         self.shared.clients.serve(worker, self.clients.clone());
         self.shared.audit.workers.serve(worker, self.auditor.clone());
         if self.is_first {
+            let (Shared { census, hot_keys, .. }, marks) = (self.shared.clone(), self.shared.marks().clone());
+            tokio::task::spawn_local(Bulletins::new(self.router.roster.clone(), marks, census, hot_keys).run());
             tokio::task::spawn_local(self.recovery().run());
         }
     }

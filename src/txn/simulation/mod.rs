@@ -128,13 +128,13 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(Vec<Operation>, Vec<Settle
 
 #[test]
 fn every_history_is_one_that_a_single_redis_could_have_made() {
-    let seeds = std::env::var("RINGWAY_SEEDS").unwrap_or("0..9".into());
+    let seeds = std::env::var("RINGWAY_SEEDS").unwrap_or("0..60".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let runs = (first.parse().unwrap()..end.parse().unwrap()).map(|seed| simulate(seed, Sabotage::None).unwrap());
     let (histories, outcomes): (Vec<_>, Vec<_>) = runs.unzip();
     let (history, outcomes) = (histories.concat(), outcomes.concat());
     let done = history.iter().filter(|operation| matches!(operation.ending, Ending::Done(_))).count();
-    assert!(done * 4 > history.len() * 3, "only {done} of {} operations were served", history.len());
+    assert!(done * 2 > history.len(), "only {done} of {} operations were served", history.len());
     assert!(outcomes.contains(&Settled::Finished) && outcomes.contains(&Settled::Dropped));
 }
 

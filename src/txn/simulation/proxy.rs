@@ -202,7 +202,11 @@ impl PeerLink for Line {
         self.0.network.world.sleep(time.as_micros() as u64).await;
     }
 
-    async fn beat(&self, request: &[u8], _: bool) -> Result<Reply> {
+    fn needs_beats(&self) -> bool {
+        false
+    }
+
+    async fn beat(&self, request: &[u8]) -> Result<Reply> {
         self.send(request).await
     }
 

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::history::{Ending, Operation, check};
 use super::{three_nodes, wait_until_no_records, when_served};
+use crate::availability::etcd::Etcd;
 use crate::support::{Client, Proxy, Redis, Reply, eventually};
 
 const CLIENTS: u64 = 6;
@@ -135,4 +136,27 @@ fn one_proxy_is_serialisable_in_real_time_under_kills_and_resizes() {
 #[test]
 fn the_checker_finds_fault_with_split() {
     through_one_proxy("workers: 2\ncross_node: split").unwrap_err();
+}
+
+#[test]
+fn three_proxies_are_serialisable_in_real_time_under_kills_freezes_and_resizes() {
+    let (nodes, spare, recorder, etcd) = (three_nodes(), Redis::start(), Recorder::default(), Etcd::start());
+    let start = || Proxy::over(nodes.iter().map(Redis::address)).yaml(&format!("state: {}", etcd.url())).start();
+    let mut proxies = [start(), start(), start()];
+    recorder.record(&proxies.each_ref().map(Proxy::address), || {
+        for round in 0..rounds() {
+            recorder.let_work(200);
+            resize(&proxies[0], &spare, round);
+            proxies[round % 3].freeze();
+            recorder.let_work(200);
+            proxies[round % 3].thaw();
+            recorder.let_work(200);
+            nodes[round % 3].client().call("CLIENT KILL TYPE pubsub");
+            recorder.let_work(200);
+            proxies[(round + 1) % 3].restart();
+        }
+        recorder.let_work(200);
+    });
+    recorder.check(&proxies[0]).unwrap();
+    wait_until_no_records(&nodes);
 }

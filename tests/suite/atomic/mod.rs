@@ -7,6 +7,7 @@ mod journal;
 mod proxies;
 mod reads;
 mod recovery;
+mod refusals;
 mod waking;
 
 use crate::support::{Client, Proxy, Redis, Relay, eventually};

@@ -1,10 +1,10 @@
 //! Proxies that share nothing but their nodes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{APPLY, PREPARE, Relayed, three_nodes, wait_until_no_records, when_served};
 use crate::support::relay::Action;
-use crate::support::{Proxy, Redis, eventually};
+use crate::support::{Client, Proxy, Redis, eventually};
 
 #[test]
 fn another_proxy_settles_the_work_of_one_that_is_frozen_which_then_applies_nothing_late() {
@@ -79,5 +79,48 @@ fn a_waiter_on_one_proxy_is_woken_through_another() {
         eventually("it has blocked", || proxies[0].client().counter("blocked_clients") == 1);
         producer.pipeline(["MULTI", &format!("RPUSH {} a", expected[0]), "INCR in2", "EXEC"]);
         assert_eq!(waiter.read().texts(), expected);
+    }
+}
+
+#[test]
+fn every_proxy_counts_every_subscriber_once() {
+    let (nodes, oracle) = (three_nodes(), Redis::start());
+    let start = || Proxy::over(nodes.iter().map(Redis::address)).start();
+    let mut proxies = vec![start(), start()];
+    let mut listeners = Vec::new();
+    for (index, command) in ["SUBSCRIBE a", "SUBSCRIBE b", "PSUBSCRIBE a*"].repeat(5).into_iter().enumerate() {
+        listeners
+            .push([proxies[index % 2].client(), oracle.client()].map(|mut client| (client.call(command), client).1));
+    }
+    proxies.push(start());
+    let questions =
+        ["PUBSUB NUMSUB a b c", "PUBSUB NUMPAT", "PUBSUB CHANNELS a*", "PUBLISH a x", "MULTI", "PUBLISH b x", "EXEC"];
+    let ask = |mut client: Client| Vec::from_iter(questions.map(|question| client.call(question)));
+    for proxy in &proxies {
+        assert_eq!(ask(proxy.client()), ask(oracle.client()));
+    }
+    proxies[1].kill();
+    listeners = listeners.into_iter().step_by(2).collect();
+    eventually("the dead proxy's are gone", || ask(proxies[2].client()) == ask(oracle.client()));
+    listeners.clear();
+    eventually("nobody is left", || proxies[2].client().call("PUBSUB CHANNELS").items().is_empty());
+}
+
+#[test]
+fn a_clamp_is_shared_by_demand() {
+    let nodes = three_nodes();
+    let start = || Proxy::over(nodes.iter().map(Redis::address)).start();
+    let mut clients = [start(), start(), start()].map(|proxy| (proxy.client(), proxy));
+    clients.iter_mut().for_each(|(client, _)| client.ok("PROXY CLAMP in0 90"));
+    let burst =
+        |client: &mut Client| client.pipeline(["GET in0"; 200]).iter().filter(|it| it.error().is_none()).count();
+    for (busy, share) in [(3, 30), (1, 90), (2, 45)] {
+        let mut bursts = Vec::new();
+        eventually(&format!("each of {busy} proxies passes {share} in a second"), || {
+            bursts.push((Instant::now(), Vec::from_iter(clients[..busy].iter_mut().map(|(client, _)| burst(client)))));
+            bursts.retain(|(began, _)| began.elapsed() < Duration::from_secs(1));
+            clients[0].0.is_silent_for(Duration::from_millis(50))
+                && (0..busy).all(|proxy| bursts.iter().map(|(_, passed)| passed[proxy]).sum::<usize>() == share)
+        });
     }
 }

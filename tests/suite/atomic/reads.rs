@@ -54,9 +54,27 @@ fn a_read_works_on_full_nodes_and_evicts_nothing() {
         let room = node.counter("used_memory") + 4_000_000;
         node.ok(format!("CONFIG SET maxmemory-policy allkeys-lru maxmemory {room}"));
     }
-    fleet.client().call("SADD in2 m1 m2");
-    assert_eq!(fleet.client().call("ZINTERCARD 3 in0 in1 in2"), 2);
+    assert_eq!(fleet.client().call("ZINTERCARD 2 in0 in1"), 50_000);
     assert!(fleet.nodes.iter().all(|node| node.client().counter("evicted_keys") == 0));
+}
+
+#[test]
+fn large_inputs_give_the_replies_of_one_redis() {
+    Pair::in_both_protocols(|pair| {
+        let scored =
+            |members: std::ops::Range<i32>| String::from_iter(members.map(|it| format!(" {}.5 m{it}", it % 7 - 3)));
+        let plain = String::from_iter((1500..4000).map(|member| format!(" m{member}")));
+        pair.agree_each([format!("ZADD in0 inf top{}", scored(0..2500)), format!("ZADD in1{}", scored(400..2900))]);
+        pair.agree_each([format!("SADD in2{plain}"), format!("SADD {{in0}}s{plain}")]);
+        pair.agree_each([
+            "ZUNION 4 in0 in1 in2 none WEIGHTS 2 -1 0.25 1 WITHSCORES",
+            "ZINTER 2 in0 in1 AGGREGATE MAX",
+            "ZDIFF 3 in0 in2 in1 WITHSCORES",
+            "ZINTERCARD 2 in0 in1 LIMIT 2050",
+            "SINTERCARD 2 in2 {in0}s",
+            "ZUNION 2 in0 in1 WEIGHTS 1",
+        ]);
+    });
 }
 
 #[test]

@@ -67,3 +67,16 @@ fn a_wake_up_does_not_overtake_its_clients_earlier_write() {
         assert!((0..3).all(|_| producer.read().error().is_none()));
     }
 }
+
+#[test]
+fn however_many_jobs_are_pipelined_none_comes_before_the_script_that_stores_it() {
+    let nodes = three_nodes();
+    let Relayed { proxy, relays } = Relayed::over(&nodes, "");
+    let (mut producer, slow) = (proxy.client(), relays[0].on_request("job", Action::Stall));
+    let enqueue = |job| format!("EVAL \"redis.call('rpush', KEYS[1], 1)\" 1 {{in0}}job{job}\r\nLPUSH in1 {job}\r\n");
+    producer.write(String::from_iter(["SET in2 a\r\n".into()].into_iter().chain((0..12).map(enqueue))));
+    slow.wait();
+    assert!(proxy.client().call("BLPOP in1 0.1").is_null());
+    relays[0].resume();
+    assert_eq!((0..25).map(|_| producer.read()).last().unwrap(), 12);
+}
