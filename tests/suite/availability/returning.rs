@@ -220,6 +220,7 @@ fn a_node_that_is_loading_as_it_returns_is_said_to_be() {
     std::thread::scope(|scope| {
         scope.spawn(|| fleet.nodes[0].restart());
         eventually("the node is loading", || client.call("EXISTS key:0").is_error("LOADING"));
+        assert_eq!(client.call("INFO").error(), None);
     });
     eventually("the node is served", || client.call("EXISTS key:0") == 1);
 }

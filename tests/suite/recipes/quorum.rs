@@ -133,6 +133,21 @@ fn an_empty_node_and_one_that_missed_the_grant_do_not_grant_it_again() {
 }
 
 #[test]
+fn a_lock_outlives_one_nodes_flush_and_a_resize_that_copies_nothing_but_not_the_fleets_flush() {
+    let mut fleet = Fleet::with(3, UNHURRIED);
+    let mut client = fleet.client();
+    let (fence, term) = (acquire(&mut client, "holder").unwrap(), agreed_term(&fleet.nodes, 0));
+    fleet.nodes[0].client().ok("FLUSHALL");
+    assert_eq!(acquire(&mut client, "rival"), None);
+    let spare = fleet.spare();
+    change(&mut client, &format!("PROXY ADD {} NAME n{spare} NOCOPY", fleet.nodes[spare].address()));
+    agreed_term(&fleet.nodes, term);
+    assert_eq!(acquire(&mut client, "rival"), None);
+    client.ok("FLUSHALL");
+    assert!(acquire(&mut client, "rival").unwrap() > fence);
+}
+
+#[test]
 fn a_full_node_lets_go_of_its_locks() {
     let fleet = Fleet::start(3);
     let mut client = fleet.client();
