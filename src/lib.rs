@@ -59,6 +59,7 @@ mod plan;
 mod pubsub;
 mod recipes;
 mod resp;
+mod script;
 mod server;
 mod session;
 mod text;

@@ -17,6 +17,9 @@ pub const TRANSACTIONS: &[u8] = b"__ringway:txn";
 /// A hash of the values that release 0.1 left on their way to another node. In their own database.
 pub const JOURNAL: &[u8] = b"__ringway:journal";
 
+/// A hash of the bodies of scripts, by their digests, and of which have left their token. In database 0.
+pub const SCRIPTS: &[u8] = b"__ringway:scripts";
+
 /// Written and removed by the checks before a change.
 pub const PROBE: &[u8] = b"__ringway:probe";
 /// Written and removed so that `WAIT` has a write to wait for.

@@ -6,6 +6,16 @@ pub mod command;
 pub mod glob;
 #[path = "../../src/resp/mod.rs"]
 pub mod resp;
+#[path = "../../src/script"]
+pub mod script {
+    pub mod analysis;
+    pub mod digest;
+    pub mod engine;
+    pub mod params;
+    pub mod reach;
+    pub mod shebang;
+    pub mod syntax;
+}
 
 /// Takes a number and its CRLF off the front of `input`. As in Redis, it must be written the way it would be printed.
 pub fn take_number(input: &mut &[u8]) -> Option<i64> {

@@ -47,18 +47,3 @@ pub fn locate(proxy: &Proxy, db: u32, key: &[u8]) -> Value {
         ("token", topology.ring().token(db, key).into()),
     ])
 }
-
-pub async fn audit(proxy: &Proxy) -> Value {
-    Value::array(proxy.audit().await.into_iter().map(|finding| {
-        let shape = finding.shape;
-        Value::map([
-            ("shape", [shape.command.as_bytes(), b" ", &shape.globs.join(&b' ')].concat().into()),
-            ("command", shape.command.into()),
-            ("db", shape.db.into()),
-            ("count", finding.count.into()),
-            ("split", finding.split.into()),
-            ("group", Value::array(shape.globs)),
-            ("example", Value::array(finding.example)),
-        ])
-    }))
-}

@@ -1,5 +1,6 @@
 //! The `PROXY` command.
 
+mod audit;
 mod backup;
 mod error;
 mod fleet;
@@ -60,7 +61,7 @@ impl Admin {
             (Action::Help, _) => Value::array(subcommands::help().map(Value::status)),
             (Action::Nodes, 0) => fleet::nodes(&self.proxy).await,
             (Action::Locate, 1) => fleet::locate(&self.proxy, call.db, request.arg(2)),
-            (Action::Audit, 0) => fleet::audit(&self.proxy).await,
+            (Action::Audit, 0) => audit::report(&self.proxy).await,
             (Action::Transactions, 0) => transactions::list(&self.proxy),
             (Action::Resolve, 2) => transactions::resolve(&self.proxy, subcommand, request).await?,
             (Action::Reload, 0) => self.reload().await.map(|()| Value::OK)?,
@@ -81,7 +82,7 @@ impl Admin {
             (Action::Status | Action::Peers | Action::Abort | Action::Repair, _) => {
                 return Err(AdminError::Syntax(subcommand));
             }
-            _ if subcommand.changes_ring => resize::change(&self.resizer, subcommand, request).await?,
+            _ if subcommand.changes_ring => resize::change(&self.resizer, &self.proxy, subcommand, request).await?,
             _ => return Err(AdminError::Arity(subcommand)),
         })
     }

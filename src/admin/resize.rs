@@ -1,7 +1,9 @@
 //! The `PROXY` subcommands that change the topology or report on changes.
 
+use super::audit;
 use super::error::AdminError;
 use crate::command::subcommands::{Action, Subcommand};
+use crate::frontend::Proxy;
 use crate::migrate::{Edit, Findings, Forecast, Options, Resizer, Status};
 use crate::net::NodeAddress;
 use crate::resp::{Request, Value};
@@ -16,12 +18,15 @@ struct Change {
 
 pub async fn change(
     resizer: &Resizer,
+    proxy: &Proxy,
     subcommand: &'static Subcommand,
     request: Request<'_>,
 ) -> Result<Value, AdminError> {
     let Change { edit, options, dry_run } = parse(subcommand, request)?;
     if dry_run {
-        return Ok(forecast(&edit, options, resizer.dry_run(&edit, options).await?));
+        let outlook = resizer.dry_run(&edit, options).await?;
+        let slower_scripts = audit::slower_scripts(proxy, outlook.shares.len()).await;
+        return Ok(forecast(&edit, options, outlook, slower_scripts));
     }
     resizer.submit(&edit, options).await?;
     Ok(Value::OK)
@@ -116,7 +121,7 @@ fn peer(PeerStatus { link_name, is_elected, is_self, peer }: PeerStatus) -> Valu
     ])
 }
 
-fn forecast(edit: &Edit, options: Options, forecast: Forecast) -> Value {
+fn forecast(edit: &Edit, options: Options, forecast: Forecast, slower_scripts: Value) -> Value {
     let total = forecast.total();
     let moves = forecast.moves.into_iter().map(|it| {
         let (keys, bytes) = (it.volume.keys.into(), it.volume.bytes.into());
@@ -138,6 +143,7 @@ fn forecast(edit: &Edit, options: Options, forecast: Forecast) -> Value {
         ("sampled", forecast.sampled.into()),
         ("moves", Value::array(moves)),
         ("big_keys", Value::array(big_keys)),
+        ("slower_scripts", slower_scripts),
         ("shares", Value::map(forecast.shares.into_iter().map(|(name, share)| (name, share.into())))),
         ("warnings", Value::array(forecast.warnings.iter().map(ToString::to_string))),
     ])

@@ -1,5 +1,6 @@
 //! The command line. Exit status: 0 done, 1 failed, 2 wrong usage.
 
+mod audit;
 mod backup;
 mod check;
 mod demo;
@@ -64,6 +65,8 @@ enum Command {
     Backup(backup::Arguments),
     /// Load a backup into an empty fleet
     Restore(restore::Arguments),
+    /// List the work that is slow on several nodes, and make the groups that speed it up
+    Audit(audit::Arguments),
     /// Print the hottest keys
     Hotkeys(hotkeys::Arguments),
     /// Watch the hottest keys and the nodes, live
@@ -101,6 +104,7 @@ fn run(command: Command) -> Outcome {
             Command::Repair(arguments) => repair::run(arguments).await,
             Command::Backup(arguments) => backup::run(arguments).await,
             Command::Restore(arguments) => restore::run(arguments).await,
+            Command::Audit(arguments) => audit::run(arguments).await,
             Command::Hotkeys(arguments) => hotkeys::run(arguments).await,
             Command::Top(arguments) => top::run(arguments).await,
             Command::State(action) => state::run(action).await,

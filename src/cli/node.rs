@@ -228,7 +228,7 @@ async fn poll(target: &Target, remote: &mut Remote) -> Outcome<Value> {
     }
 }
 
-fn plan(plan: &Value) -> String {
+pub fn plan(plan: &Value) -> String {
     let about = if plan["sampled"] == 1 { "about " } else { "" };
     let keys = |of: &Value| match number(&of["keys"]) {
         1 => format!("{about}1 key"),
@@ -246,6 +246,10 @@ fn plan(plan: &Value) -> String {
     }
     for key in list(&plan["big_keys"]) {
         lines.push(format!("  Big key: {} in database {} ({})", text(&key["key"]), key["db"], bytes(key)));
+    }
+    for script in list(&plan["slower_scripts"]) {
+        let [name, shape] = ["script", "shape"].map(|field| text(&script[field]));
+        lines.push(format!("  Slower: script {name} ({shape}) may have to run in the proxy; see ringway audit"));
     }
     let shares = plan["shares"].as_object().into_iter().flatten();
     let shares = Vec::from_iter(shares.map(|(name, share)| format!("{} {}", escape(name), percent(share))));

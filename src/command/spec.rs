@@ -18,7 +18,7 @@ pub struct Spec {
     pub serve: Serve,
     /// It is [`Serve::Keyed`] and its only key is argument 1, so it can be forwarded without a further look.
     pub sole_key: bool,
-    pub(super) key_specs: &'static [KeySpec],
+    pub key_specs: &'static [KeySpec],
 }
 
 /// A set of facts about a command.

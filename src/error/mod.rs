@@ -115,6 +115,23 @@ pub enum Error {
     )]
     CutOverUndecided,
 
+    #[error("No matching script. Please use EVAL.")]
+    NoScript,
+    #[error("Function not found")]
+    NoFunction,
+    #[error("on several nodes, FCALL cannot follow a change to the functions in the same transaction")]
+    FunctionAfterChange,
+    #[error(
+        "script {script} reached for a key outside the hash tag or group of its other keys, and was stopped {}; from \
+         now on it runs in the proxy, where it may touch any key",
+        if *.has_written { "after it had written" } else { "before it wrote anything" }
+    )]
+    ScriptStrayed { script: Box<str>, has_written: bool },
+    #[error("its script does not make the calls that it made before it was cut short")]
+    ScriptDiverged,
+    #[error("the script waits for the repair that follows an upgrade, and that waits for node {node}; it did not run")]
+    RepairPending { node: Arc<str> },
+
     #[error("Operation against a key holding the wrong kind of value")]
     WrongType,
     #[error("client unblocked via CLIENT UNBLOCK")]
@@ -166,6 +183,8 @@ pub enum Limit {
     NodeRequest,
     #[error("the watched keys are larger than limits.transaction_size")]
     WatchedKeys,
+    #[error("the script has read too much since its last write for another to be made safely")]
+    ScriptReplies,
     #[error("a client can track at most {count} prefixes, of {bytes} bytes in all")]
     TrackedPrefixes { count: usize, bytes: usize },
     #[error("a node's cursor is too large to be combined with others")]
@@ -218,6 +237,9 @@ impl Error {
             Self::CrossNode { .. } | Self::Strict { .. } | Self::SwapAcrossNodes => "CROSSSLOT",
             Self::AbortedEarlier | Self::Aborted(_) => "EXECABORT",
             Self::WrongType => "WRONGTYPE",
+            Self::NoScript => "NOSCRIPT",
+            Self::ScriptStrayed { .. } => "CROSSSLOT",
+            Self::RepairPending { .. } => "NODEDOWN",
             Self::Unblocked => "UNBLOCKED",
             Self::UnsupportedProtocol => "NOPROTO",
             _ => "ERR",

@@ -49,7 +49,7 @@ impl Transactions {
     }
 
     pub fn cluster(&self, nodes: &Nodes) -> TxnNodes {
-        TxnNodes { nodes: nodes.clone(), drains: self.drains.clone() }
+        TxnNodes { nodes: nodes.clone(), protocol: nodes.protocol.into(), drains: self.drains.clone() }
     }
 
     /// Waits for the turn of a plain command that takes several steps. Transactions on its nodes then wait for it.
@@ -65,6 +65,8 @@ impl Transactions {
 
 pub struct TxnNodes {
     pub nodes: Nodes,
+    /// That of the replies. A script chooses its own.
+    pub protocol: Cell<Protocol>,
     drains: Rc<Drains>,
 }
 
@@ -77,7 +79,7 @@ impl TxnNodes {
 
 impl Cluster for TxnNodes {
     async fn send(&self, node: NodeId, db: u32, wire: &Wire) -> Result<Reply> {
-        exchange(&*self.nodes.link(self.index(node)?, db)?, &wire.requests, wire.skip).await
+        exchange(&*self.nodes.link_in(self.protocol.get(), self.index(node)?, db)?, &wire.requests, wire.skip).await
     }
 
     fn post(&self, node: NodeId, request: &[u8]) {
@@ -106,7 +108,7 @@ impl Cluster for TxnNodes {
     }
 
     fn speaks_resp3(&self) -> bool {
-        self.nodes.protocol == Protocol::Resp3
+        self.protocol.get() == Protocol::Resp3
     }
 
     async fn sleep(&self, time: Duration) {

@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use crate::backend::Tally;
 use crate::command::Spec;
 use crate::error::CODES;
+use crate::plan::scripts::Way;
 use crate::recipes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,7 @@ pub struct Counters {
     pub(super) events: [Cell<u64>; EVENTS],
     pub(super) errors: [Cell<u64>; CODES.len()],
     pub(super) recipes: [Cell<u64>; recipes::RecipeResult::ALL.len()],
+    pub(super) scripts: [Cell<u64>; Way::ALL.len()],
     /// By the command's id.
     pub(super) commands: RefCell<Vec<Option<Box<Named>>>>,
 }
@@ -50,6 +52,10 @@ impl Counters {
     #[inline]
     pub fn add(&self, event: Event, amount: usize) {
         self.events[event as usize].update(|count| count + amount as u64);
+    }
+
+    pub fn script(&self, way: Way) {
+        self.scripts[way as usize].update(|count| count + 1);
     }
 
     pub fn recipe(&self, result: recipes::RecipeResult) {

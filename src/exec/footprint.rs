@@ -16,6 +16,11 @@ pub fn of_key(routes: &Routes, db: u32, key: &[u8], node: usize, writes: bool) -
     Target::key(routes.nodes[node].id, db, routes.ring().token(db, key), key, writes)
 }
 
+pub fn of_token(routes: &Routes, db: u32, key: &[u8], writes: bool) -> Target {
+    let token = routes.ring().token(db, key);
+    Target::token(routes.nodes[routes.ring().owner(token)].id, db, token, writes)
+}
+
 pub fn of_command(routes: &Routes, command: Command) -> Vec<Target> {
     of_commands(routes, [command].into_iter(), false)
 }
@@ -63,7 +68,7 @@ fn add(routes: &Routes, command: Command, in_multi: bool, targets: &mut Vec<Targ
     let id = |node: usize| routes.nodes[node].id;
     let database =
         |db: u32, writes| plan::holders(&routes.topology, db).map(move |node| Target::database(id(node), db, writes));
-    let token = |key, writes| Target::token(id(ring.locate(db, key)), db, ring.token(db, key), writes);
+    let token = |key, writes| of_token(routes, db, key, writes);
     let key_in =
         |db, index, writes| of_key(routes, db, command.arg(index), ring.locate(db, command.arg(index)), writes);
     let database_at = |index| command.request.int(index).and_then(|db| u32::try_from(db).ok());

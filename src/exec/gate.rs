@@ -114,7 +114,9 @@ impl Gate {
         commands.any(|command| {
             let is_script = matches!(command.spec.serve, Serve::Eval | Serve::Evalsha | Serve::Fcall);
             let is_paused = |key| paused.has_key(key) || (is_script && paused.has_token(ring.token(command.db, key)));
-            command.spec.flags.has(Flags::WRITE) && command.keys().any(is_paused)
+            // A script that declares no keys may touch any.
+            command.spec.flags.has(Flags::WRITE)
+                && (command.keys().any(is_paused) || (is_script && command.keys().len() == 0))
         })
     }
 

@@ -40,7 +40,6 @@ mod replication;
 mod round;
 mod routes;
 mod scan;
-mod script_memory;
 mod scripts;
 mod send;
 mod sequencer;
@@ -55,7 +54,7 @@ mod watch;
 mod work;
 
 pub use admin::{Admin, AdminCall};
-pub use audit::Finding;
+pub use audit::{Advice, Finding};
 pub use counters::{Counters, Event};
 pub use executor::{Executor, Turn};
 pub use gate::Holder;

@@ -5,16 +5,18 @@ use super::footprint;
 use super::nodes::Nodes;
 use super::program::{self, Item, Output};
 use super::round::{Round, all_succeeded};
+use super::scripts::InProxy;
 use super::send::{Send, Steps};
 use super::settings::Bounds;
 use super::vetting::vet;
 use super::waiter::{Answer, Finish};
 use super::watch::Guard;
 use super::work::Work;
-use crate::command::{Command, OwnedCommand};
+use crate::command::Command;
 use crate::error::{Error, Limit, Result, Usage};
 use crate::plan::{Across, Part, Plan};
 use crate::resp::{Frame, Reply, Value};
+use crate::session::Queue;
 use crate::txn::{NodeId, Target};
 
 /// How one queued command's reply is made.
@@ -35,6 +37,8 @@ pub struct Cut {
     /// Those that it sends to without reading first.
     nodes: Vec<NodeId>,
     size: usize,
+    /// What its scripts in the proxy must have to themselves.
+    script_targets: Vec<Target>,
 }
 
 /// A queued command's reply, or the plan that is still to be carried out for it.
@@ -65,6 +69,14 @@ impl Cut {
         self.push(Item::Across(how, command.to_owned()), Piece::Passed);
     }
 
+    pub fn add_script(&mut self, script: InProxy, targets: Vec<Target>) {
+        self.script_targets.extend(targets);
+        if self.script_targets.len() > crate::txn::MAX_TARGETS {
+            Target::widen_all(&mut self.script_targets);
+        }
+        self.push(Item::Script(script.into()), Piece::Passed);
+    }
+
     pub fn add_afterwards(&mut self, plan: Plan) {
         self.push(Item::Blind(Vec::new()), Piece::Afterwards(plan));
     }
@@ -74,7 +86,7 @@ impl Cut {
     }
 
     pub fn reads_first(&self) -> bool {
-        self.items.iter().any(|item| matches!(item, Item::Across(..)))
+        self.items.iter().any(Item::reads_first)
     }
 
     /// Whether it and its watches are on one node at most.
@@ -134,12 +146,13 @@ impl Cut {
         self,
         (transactions, placing): (&Transactions, &Placing),
         nodes: &Nodes,
-        commands: &[OwnedCommand],
+        queue: &Queue,
         mut guard: Option<Guard>,
         limits: Bounds,
     ) -> Result<Option<Vec<Outstanding>>> {
-        let commands = commands.iter().map(OwnedCommand::view);
+        let commands = queue.touching();
         let mut targets = targets(nodes, commands.clone(), guard.as_ref());
+        targets.extend(&self.script_targets);
         // A node that only gets a command with no keys must be marked all the same, so that its record is.
         targets.extend(self.nodes.iter().map(|&node| Target::key(node, 0, b"", b"", false)));
         let body = async |txn: &Txn<'_>| {

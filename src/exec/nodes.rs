@@ -38,11 +38,16 @@ impl Nodes {
 
     #[inline]
     pub fn link(&self, node: usize, db: u32) -> Result<Rc<SharedLink>, LinkError> {
+        self.link_in(self.protocol, node, db)
+    }
+
+    #[inline]
+    pub fn link_in(&self, protocol: Protocol, node: usize, db: u32) -> Result<Rc<SharedLink>, LinkError> {
         let links = &self.routes.nodes[node];
         if self.writes {
             links.note_write(&self.client);
         }
-        links.link(self.client.id, self.protocol, db)
+        links.link(self.client.id, protocol, db)
     }
 
     /// Sends one command to a node at once. An error reply is an `Err`.

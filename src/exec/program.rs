@@ -4,15 +4,20 @@
 //! see what came before it. If that makes more than one step that writes, the list is stored as a program, so that
 //! recovery can go on from wherever it was cut short.
 
+use std::rc::Rc;
+use std::sync::Arc;
+
 use super::across;
 use super::cluster::Txn;
+use super::scripts::{ITEM_BITS, InProxy, Past};
 use super::send::{Send, Steps};
 use super::settings::{Bounds, Policy};
 use crate::command::{Command, OwnedCommand};
 use crate::error::{Error, Result};
-use crate::plan::{self, Across, CrossNode, Plan, Rules};
+use crate::plan::{self, Across, Plan};
 use crate::resp::requests::request;
 use crate::resp::{Frame, OwnedRequest, Reply, Value, write};
+use crate::script::Engine;
 use crate::session::Session;
 use crate::txn::{NodeId, Resumption};
 
@@ -21,6 +26,8 @@ pub enum Item {
     /// It needs no reply before it can go out. With nothing to send, the proxy answers it.
     Blind(Vec<Send>),
     Across(Across, OwnedCommand),
+    /// It takes a step for each call that writes.
+    Script(Box<InProxy>),
 }
 
 /// What came of an item.
@@ -38,17 +45,29 @@ pub async fn run(
     limits: Bounds,
     before_commit: impl AsyncFnOnce() -> Result<bool>,
 ) -> Result<Option<Vec<Output>>> {
-    let last_read = items.iter().rposition(|item| matches!(item, Item::Across(..)));
-    if first == 0 && items[..last_read.unwrap_or(0)].iter().any(Item::writes) {
+    let last_read = items.iter().rposition(Item::reads_first).unwrap_or(0);
+    let takes_steps =
+        |(index, item): (usize, &Item)| item.writes() && (index < last_read || matches!(item, Item::Script(_)));
+    if !txn.is_committed() && items.iter().enumerate().any(takes_steps) {
         txn.set_program(encode(items));
     }
     let (mut outputs, mut before_commit, mut start) = (Vec::new(), Some(before_commit), first);
     while start < items.len() || before_commit.is_some() {
-        let end =
-            (start + 1..items.len()).find(|&index| matches!(items[index], Item::Across(..))).unwrap_or(items.len());
+        if let Some(Item::Script(script)) = items.get(start) {
+            txn.seal().await?;
+            if let Some(may_commit) = before_commit.take()
+                && !may_commit().await?
+            {
+                return Ok(None);
+            }
+            outputs.push(Output::Done(Ok(script.run(txn, start).await?.into())));
+            start += 1;
+            continue;
+        }
+        let end = (start + 1..items.len()).find(|&index| items[index].reads_first()).unwrap_or(items.len());
         let (mut steps, mut staged) = (Steps::new(txn.cluster.nodes.db), None);
         if let Some(Item::Across(how, command)) = items.get(start) {
-            let result = across::stage(how, command.view(), txn, limits).await;
+            let result = across::stage(how, command.view(), txn, limits, None).await;
             if let (Err(error), true) = (&result, txn.has_failed()) {
                 return Err(error.clone());
             }
@@ -81,30 +100,41 @@ pub async fn run(
 /// Runs what is left of a program whose owner could not.
 pub async fn resume(
     txn: &Txn<'_>,
-    Resumption { program, progress, .. }: Resumption<'_>,
-    policy: &Policy,
+    Resumption { program, progress, notes }: Resumption<'_>,
+    policy: &Rc<Policy>,
+    engine: &Arc<Engine>,
 ) -> Result<()> {
-    let items = Frame::new(program).items().map(|item| decode(item, txn, policy));
-    let items = items.collect::<Option<Vec<_>>>().ok_or(Error::OddReply("HMGET"))?;
-    let rest = usize::try_from(progress).unwrap_or(usize::MAX).clamp(1, items.len().max(1));
+    let items = Frame::new(program).items().map(|item| decode(item, txn, policy, engine));
+    let mut items = items.collect::<Option<Vec<_>>>().ok_or(Error::OddReply("HMGET"))?;
+    let rest = (progress % (1 << ITEM_BITS)) as usize;
+    if let Some(Item::Script(script)) = items.get_mut(rest) {
+        script.past = Past::read(progress, &notes).ok_or(Error::ScriptDiverged)?;
+    }
     run(txn, &items, rest.min(items.len()), policy.bounds, async || Ok(true)).await.map(drop)
 }
 
 impl Item {
+    pub fn reads_first(&self) -> bool {
+        !matches!(self, Self::Blind(_))
+    }
+
     pub fn writes(&self) -> bool {
         match self {
             Self::Blind(sends) => sends.iter().any(|send| send.writes),
+            Self::Script(script) => script.writes,
             Self::Across(_, command) => command.spec.flags.has(crate::command::Flags::WRITE),
         }
     }
 }
 
-/// An array with, for each item, `across`, its database and its request, or `blind` and its sends.
+/// An array with, for each item, `across`, its database and its request, `blind` and its sends, or
+/// `script` and all that it takes to run it.
 fn encode(items: &[Item]) -> Vec<u8> {
     let mut bytes = Vec::new();
     write::array(&mut bytes, items.len());
     for item in items {
         match item {
+            Item::Script(script) => bytes.extend(script.encode()),
             Item::Across(_, command) => {
                 bytes.extend(request(&[b"across", command.db.to_string().as_bytes(), command.request.view().bytes()]));
             }
@@ -128,7 +158,10 @@ fn encode(items: &[Item]) -> Vec<u8> {
     bytes
 }
 
-fn decode(item: Frame, txn: &Txn, policy: &Policy) -> Option<Item> {
+fn decode(item: Frame, txn: &Txn, policy: &Rc<Policy>, engine: &Arc<Engine>) -> Option<Item> {
+    if item.item(0)?.bytes()? == b"script" {
+        return InProxy::decode(item, engine.clone(), policy.clone()).map(|script| Item::Script(script.into()));
+    }
     let number = |frame: Option<Frame>| frame?.text()?.parse::<u64>().ok();
     let routes = &txn.cluster.nodes.routes;
     if item.item(0)?.bytes()? == b"blind" {
@@ -148,19 +181,13 @@ fn decode(item: Frame, txn: &Txn, policy: &Policy) -> Option<Item> {
         request: request.view(),
         db: number(item.item(1))?.try_into().ok()?,
     };
-    Some(
-        match plan::plan_queued(
-            command,
-            &Session::default(),
-            &Rules { cross_node: CrossNode::Atomic, ..policy.rules(&routes.topology) },
-        ) {
-            Ok(Plan::Across(how)) => Item::Across(how, command.to_owned()),
-            Ok(Plan::Forward(node)) => {
-                Item::Blind(vec![Send::of(command, routes.nodes[node].id, request.view().bytes().to_vec())])
-            }
-            _ => Item::Blind(Vec::new()),
-        },
-    )
+    Some(match plan::plan_queued(command, &Session::default(), &policy.atomic_rules(&routes.topology)) {
+        Ok(Plan::Across(how)) => Item::Across(how, command.to_owned()),
+        Ok(Plan::Forward(node)) => {
+            Item::Blind(vec![Send::of(command, routes.nodes[node].id, request.view().bytes().to_vec())])
+        }
+        _ => Item::Blind(Vec::new()),
+    })
 }
 
 impl Output {

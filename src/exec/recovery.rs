@@ -14,6 +14,7 @@ use super::routes::Router;
 use super::settings::Policy;
 use super::{journal, program};
 use crate::hotkeys::HotKeys;
+use crate::script::Engine;
 use crate::txn::{Resumption, Settled, recover};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -25,6 +26,7 @@ pub struct Recovery {
     pub transactions: Transactions,
     pub router: Rc<Router>,
     pub hot_keys: Arc<HotKeys>,
+    pub engine: Arc<Engine>,
     pub policy: Rc<dyn Fn() -> Rc<Policy>>,
 }
 
@@ -69,8 +71,9 @@ impl Recovery {
                 (self.transactions.cluster(&Nodes::of_proxy(self.router.routes())), (self.policy)());
             // Nothing can be cached while its keys are marked, but something may have been before.
             self.hot_keys.cache().inspect(|cache| cache.invalidate_everything());
-            let resume =
-                async |txn: &Txn<'_>, resumption: Resumption<'_>| program::resume(txn, resumption, &policy).await;
+            let resume = async |txn: &Txn<'_>, resumption: Resumption<'_>| {
+                program::resume(txn, resumption, &policy, &self.engine).await
+            };
             match recover(&cluster, &self.transactions.marks, id, resume).await {
                 Settled::Gone => return,
                 Settled::NotYet(None) => {}

@@ -8,6 +8,7 @@ use crate::hotkeys;
 use crate::limits::Limits;
 use crate::plan::{CrossNode, Rules};
 use crate::resp::RequestLimits;
+use crate::script::Catalogue;
 use crate::session::{Accounts, User};
 use crate::topology::Topology;
 
@@ -61,13 +62,14 @@ pub struct Bounds {
 pub struct Policy {
     pub settings: Arc<Settings>,
     pub knowledge: Arc<Knowledge>,
+    pub scripts: Arc<Catalogue>,
     pub accounts: Accounts,
     pub request_limits: RequestLimits,
     pub bounds: Bounds,
 }
 
 impl Policy {
-    pub fn new(settings: Arc<Settings>, knowledge: Arc<Knowledge>) -> Self {
+    pub fn new(settings: Arc<Settings>, knowledge: Arc<Knowledge>, scripts: Arc<Catalogue>) -> Self {
         let (limits, facts) = (&settings.limits, &knowledge.facts);
         let size = limits.request_size.saturating_add(REQUEST_MARGIN);
         // A node hangs up on a request with more.
@@ -85,16 +87,25 @@ impl Policy {
             bounds,
             settings,
             knowledge,
+            scripts,
         }
     }
 
     #[inline]
-    pub fn rules<'a>(&self, topology: &'a Topology) -> Rules<'a> {
+    pub fn rules<'a>(&'a self, topology: &'a Topology) -> Rules<'a> {
         Rules {
             topology,
             cross_node: self.settings.cross_node,
             databases: self.knowledge.facts.databases,
             max_transaction: self.settings.limits.transaction_size,
+            table: &self.knowledge.table,
+            scripts: &self.scripts,
+            script_memory: self.settings.limits.script_memory,
         }
+    }
+
+    /// For the commands inside a transaction, which has been allowed already.
+    pub fn atomic_rules<'a>(&'a self, topology: &'a Topology) -> Rules<'a> {
+        Rules { cross_node: CrossNode::Atomic, ..self.rules(topology) }
     }
 }

@@ -1,5 +1,7 @@
 //! The state that all workers have in common. Each worker's parts are handed their own pieces of it when it starts.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -10,7 +12,7 @@ use super::info::Reporter;
 use super::monitor::MonitorLines;
 use super::peers::Peers;
 use super::routes::Router;
-use super::script_memory::ScriptMemory;
+use super::scripts::Turns;
 use super::settings::Settings;
 use super::slowlog::Slowlog;
 use super::sponsor::Fellowship;
@@ -21,6 +23,7 @@ use crate::hotkeys::HotKeys;
 use crate::mailbox::Mailboxes;
 use crate::pubsub::Census;
 use crate::recipes::quorum::Keeper;
+use crate::script::{Catalogue, Engine, Limits};
 use crate::session::{Clients, FailedLogins};
 use crate::txn::Marks;
 
@@ -36,7 +39,11 @@ pub struct Shared {
     pub(super) clients: Arc<Mailboxes<Clients>>,
     pub(super) reporter: Arc<Reporter>,
     pub(super) census: Arc<Census>,
-    pub(super) scripts: Arc<ScriptMemory>,
+    pub scripts: Arc<Catalogue>,
+    /// Release 0.1 may have left keys on the wrong nodes, and they have not been moved yet.
+    pub is_unrepaired: Arc<AtomicBool>,
+    pub(super) engine: Arc<Engine>,
+    pub(super) turns: Arc<Turns>,
     pub(super) allowance: Arc<Allowance>,
     pub(super) heard: Arc<Heard>,
     pub(super) slowlog: Arc<Slowlog>,
@@ -50,7 +57,7 @@ impl Shared {
     /// `PROXY` commands will run on the caller's runtime.
     pub fn new(settings: &Settings) -> Self {
         let (started, workers) = (Instant::now(), settings.workers);
-        let (allowance, census, scripts): (Arc<Allowance>, Arc<Census>, Arc<ScriptMemory>) = Default::default();
+        let (allowance, census, scripts): (Arc<Allowance>, Arc<Census>, Arc<Catalogue>) = Default::default();
         let meter = Arc::new(Meter::new(workers, allowance.clone()));
         let run_id = format!("{:032x}{:08x}", fastrand::u128(..), fastrand::u32(..));
         let reporter =
@@ -67,6 +74,9 @@ impl Shared {
             reporter: Arc::new(reporter),
             census,
             scripts,
+            is_unrepaired: Arc::default(),
+            engine: Arc::new(Engine::new(Limits::default())),
+            turns: Arc::default(),
             allowance,
             heard: Arc::default(),
             slowlog: Arc::default(),
@@ -75,6 +85,10 @@ impl Shared {
             routers: Arc::new(Mailboxes::new(workers)),
             lines: Arc::default(),
         }
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        self.is_unrepaired.load(Relaxed)
     }
 
     pub fn marks(&self) -> &Marks {

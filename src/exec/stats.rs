@@ -12,6 +12,7 @@ use super::routes::Router;
 use crate::backend::{Allowance, Tally};
 use crate::error::CODES;
 use crate::mailbox::Mailboxes;
+use crate::plan::scripts::Way;
 use crate::recipes;
 use crate::session::{Activity, Clients};
 
@@ -25,6 +26,8 @@ pub struct Stats {
     pub errors: BTreeMap<&'static str, u64>,
     /// Of limiter and lock commands.
     pub outcomes: BTreeMap<&'static str, u64>,
+    /// Calls of scripts and functions, by the way that they ran.
+    pub scripts: BTreeMap<&'static str, u64>,
     pub accepted: u64,
     pub clients_by_worker: Vec<usize>,
     pub blocked_clients: usize,
@@ -108,6 +111,9 @@ impl Stats {
         }
         for (result, count) in recipes::RecipeResult::ALL.iter().zip(&counters.recipes) {
             *self.outcomes.entry(result.name()).or_default() += count.get();
+        }
+        for (way, count) in Way::ALL.iter().zip(&counters.scripts) {
+            *self.scripts.entry(way.name()).or_default() += count.get();
         }
         self.events.iter_mut().zip(&counters.events).for_each(|(sum, count)| *sum += count.get());
         clients.for_each(|client| {

@@ -1,16 +1,21 @@
 //! One request's way from the command table to a link.
 
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::hash_batch::HashBatch;
-use crate::command::{Command, Flags, Rejection, Serve};
+use crate::command::{Command, Flags, OwnedCommand, Rejection, Serve};
 use crate::error::{Error, Result};
 use crate::exec::{Admitted, Event, Executor, Policy, Routes, Turn, suits_a_replica};
 use crate::own_keys;
+use crate::plan::scripts::{Call, is_call};
 use crate::plan::{self, Plan, Planned, Spread};
 use crate::resp::{Protocol, Request, Value};
 use crate::session::{self, Client, Ending, Pause};
+
+/// How often a script that waits for a repair looks again.
+const REPAIR_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dispatched {
@@ -142,26 +147,69 @@ impl<'a> Burst<'a> {
         if self.is_held(command) || (self.client.replica_reads.get() > 0 && !suits_a_replica(command.spec)) {
             return Dispatched::Later;
         }
+        let ControlFlow::Continue(planned) = self.plan_scripts(command) else { return Dispatched::Later };
         let muted = self.client.session.borrow_mut().take_muted();
-        if let Err(error) = self.run_phases(command, turn, muted) {
+        if let Err(error) = self.run_phases(command, planned, turn, muted) {
             self.refuse(command, muted, error);
         }
         Dispatched::Now
     }
 
-    fn run_phases(&self, command: Command, turn: Turn, muted: bool) -> Result<()> {
+    fn run_phases(&self, command: Command, planned: Option<Planned>, turn: Turn, muted: bool) -> Result<()> {
         self.authorize(command)?;
         if self.queue(command)? {
             self.answer(command, muted, Ok(Value::status("QUEUED")));
             return Ok(());
         }
-        self.observe(command);
-        let braking = self.pass_gate(command)?;
-        let admitted = self.admit(command)?;
-        let plan = self.plan(command);
+        let call = lone_call(planned.as_ref(), command);
+        let touching = call.and_then(|call| call.stand_in.as_ref()).map_or(command, OwnedCommand::view);
+        self.executor.monitors.show(self.client, command);
+        self.executor.tracker.note(self.client, touching);
+        let braking = self.pass_gate(command, call)?;
+        // A script in the proxy is admitted call by call.
+        let admitted =
+            if call.is_some_and(|call| call.way.is_in_proxy()) { Admitted::default() } else { self.admit(touching)? };
+        let plan = self.plan(command, planned);
         self.executor.execute(plan, command, (self.client, self.routes), admitted, turn, muted);
         braking.into_iter().for_each(|delay| pause(self.client, delay));
         Ok(())
+    }
+
+    /// A command that calls scripts is planned ahead of the other phases, since they go by the keys that those can touch.
+    /// It may have to wait for a body, for a resize or for a repair.
+    fn plan_scripts(&self, command: Command) -> ControlFlow<(), Option<Planned>> {
+        let (executor, client) = (self.executor, self.client);
+        let is_run = command.is_exec() || client.session.borrow().queue.is_none();
+        if !is_run || !client.session.borrow().expand(command).any(is_call) || self.authorize(command).is_err() {
+            return ControlFlow::Continue(None);
+        }
+        if !executor.has_scripts_for(command, client, self.routes) {
+            return ControlFlow::Break(());
+        }
+        let mut planned = plan::plan(command, &client.session.borrow(), &self.policy.rules(&self.routes.topology));
+        let Ok(plan) = &planned.plan else { return ControlFlow::Continue(Some(planned)) };
+        if executor.awaits_repair(plan, command, client, self.routes) {
+            let Some(down) = self.routes.nodes.iter().position(|node| !node.upstream.is_up()) else {
+                pause(client, REPAIR_POLL);
+                return ControlFlow::Break(());
+            };
+            planned.plan = Err(Error::RepairPending { node: self.routes.name(down) });
+            return ControlFlow::Continue(Some(planned));
+        }
+        self.set_stand_ins(plan.calls().filter_map(|(index, call)| Some((index, call.stand_in.clone()?))));
+        let call = lone_call(Some(&planned), command).filter(|_| executor.books.gate.is_guarded());
+        let stand_in = call.and_then(|call| call.stand_in_for_resize(command));
+        if self.is_held(stand_in.as_ref().map_or(command, OwnedCommand::view)) {
+            self.set_stand_ins([]);
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(Some(planned))
+    }
+
+    fn set_stand_ins(&self, stand_ins: impl IntoIterator<Item = (usize, OwnedCommand)>) {
+        if let Some(queue) = &mut self.client.session.borrow_mut().queue {
+            queue.stand_ins = stand_ins.into_iter().collect();
+        }
     }
 
     /// During a hold, only commands that need no node go on. A copy may also pause the writers of some keys.
@@ -194,19 +242,15 @@ impl<'a> Burst<'a> {
         Ok(true)
     }
 
-    /// Tells `MONITOR`'s viewers, and notes what a tracking client reads.
-    fn observe(&self, command: Command) {
-        self.executor.monitors.show(self.client, command);
-        self.executor.tracker.note(self.client, command);
-    }
-
     /// Returns how long the resize's brake stops the client after this command.
-    fn pass_gate(&self, command: Command) -> Result<Option<Duration>> {
+    fn pass_gate(&self, command: Command, call: Option<&Call>) -> Result<Option<Duration>> {
         let (gate, session, topology) =
             (&self.executor.books.gate, self.client.session.borrow(), &self.routes.topology);
         if !gate.is_guarded() {
             return Ok(None);
         }
+        let stand_in = call.and_then(|call| call.stand_in_for_resize(command));
+        let command = stand_in.as_ref().map_or(command, OwnedCommand::view);
         gate.check_owners(session.expand(command), topology)?;
         Ok(gate.braking(session.expand(command), topology))
     }
@@ -217,9 +261,10 @@ impl<'a> Burst<'a> {
         books.admission.admit(self.client, command, self.routes.ring(), &books.clock)
     }
 
-    fn plan(&self, command: Command) -> Result<Plan> {
+    fn plan(&self, command: Command, planned: Option<Planned>) -> Result<Plan> {
         let session = self.client.session.borrow();
-        let Planned { plan, spread } = plan::plan(command, &session, &self.policy.rules(&self.routes.topology));
+        let Planned { plan, spread } =
+            planned.unwrap_or_else(|| plan::plan(command, &session, &self.policy.rules(&self.routes.topology)));
         let is_split = spread == Spread::Nodes && plan.is_ok();
         match (spread.has_several_tokens(), command.is_exec()) {
             (false, _) => {}
@@ -304,6 +349,11 @@ impl Drop for Burst<'_> {
     fn drop(&mut self) {
         self.flush();
     }
+}
+
+fn lone_call<'a>(planned: Option<&'a Planned>, command: Command) -> Option<&'a Call> {
+    let plan = planned.filter(|_| !command.is_exec())?.plan.as_ref().ok()?;
+    plan.calls().next().map(|(_, call)| call)
 }
 
 fn pause(client: &Rc<Client>, delay: Duration) {

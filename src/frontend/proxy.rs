@@ -106,7 +106,12 @@ impl Proxy {
     }
 
     pub async fn audit(&self) -> Vec<Finding> {
-        self.shared.audit.findings().await
+        self.shared.audit.findings(self.placement().topology.clone().ring()).await
+    }
+
+    /// While this is so, the scripts that release 0.1 could have run on the wrong node wait.
+    pub fn set_unrepaired(&self, is_unrepaired: bool) {
+        self.shared.is_unrepaired.store(is_unrepaired, std::sync::atomic::Ordering::Relaxed);
     }
 
     /// The transactions that wait for a node, the oldest first.
@@ -180,7 +185,7 @@ impl Proxy {
     }
 
     fn policy(&self) -> Policy {
-        Policy::new(self.settings.load_full(), self.fleet.knowledge.load_full())
+        Policy::new(self.settings.load_full(), self.fleet.knowledge.load_full(), self.shared.scripts.clone())
     }
 
     async fn refresh(self: &Arc<Self>) {

@@ -71,7 +71,7 @@ pub enum Plan {
         what: Blocking,
         timeout: Duration,
     },
-    Script(scripts::Script),
+    Script(scripts::Request),
     Recipe {
         recipe: Recipe,
         node: usize,
@@ -186,7 +186,7 @@ fn plan_one(command: Command, session: &Session, rules: &Rules, queued: bool) ->
         | Serve::Block(_)
         | Serve::Xread => return keyed::plan(command, rules, queued),
         Serve::Eval | Serve::Evalsha | Serve::Fcall => return scripts::plan_call(command, rules),
-        Serve::Script(which) => Ok(scripts::plan_upkeep(command, which, rules, queued)),
+        Serve::Script(which) => Ok(scripts::plan_upkeep(command, which, queued)),
         Serve::Recipe(recipe) => recipes::plan(command, recipe, rules),
         Serve::AnyNode => Ok(Plan::ForwardToAny),
         Serve::NodeWide => keyspace::plan_node_wide(command, rules),

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::command::Command;
+use crate::command::{Command, Table};
 use crate::error::Usage;
 use crate::ring::Ring;
+use crate::script::Catalogue;
 use crate::topology::Topology;
 
 /// What happens to a command whose keys share no token.
@@ -26,6 +27,10 @@ pub struct Rules<'a> {
     pub databases: u32,
     /// `limits.transaction_size`
     pub max_transaction: usize,
+    pub table: &'a Table,
+    pub scripts: &'a Catalogue,
+    /// `limits.script_memory`
+    pub script_memory: usize,
 }
 
 impl<'a> Rules<'a> {

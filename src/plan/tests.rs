@@ -18,7 +18,15 @@ fn command(line: &str) -> OwnedCommand {
 }
 
 fn planned_in(session: &Session, cross_node: CrossNode, line: &str) -> Planned {
-    let rules = Rules { topology: &three_nodes(1), cross_node, databases: 16, max_transaction: 1 << 20 };
+    let rules = Rules {
+        topology: &three_nodes(1),
+        cross_node,
+        databases: 16,
+        max_transaction: 1 << 20,
+        table: &Table::default(),
+        scripts: &<_>::default(),
+        script_memory: 1 << 20,
+    };
     plan(command(line).view(), session, &rules)
 }
 

@@ -3,7 +3,7 @@
 use super::rules::{CrossNode, Rules};
 use super::spread::Spread;
 use super::{Plan, Planned, plan_one};
-use crate::command::{Command, Connection, Flags, Recipe, Serve, Transaction, subcommands};
+use crate::command::{Command, Connection, Flags, OwnedCommand, Recipe, Script, Serve, Transaction, subcommands};
 use crate::error::{Error, Limit, RecipeError, Result, Usage};
 use crate::session::{Queue, Session};
 
@@ -27,7 +27,13 @@ fn exec(command: Command, queue: &Queue, session: &Session, rules: &Rules) -> Pl
         return Planned { plan: Err(Error::AbortedEarlier), spread: Spread::Keyless };
     }
     let home = Spread::of(rules.ring(), session.keys_of(command));
-    let plans: Vec<_> = session.expand(command).map(|command| plan_one(command, session, rules, true).plan).collect();
+    let commands = || queue.commands.iter().map(OwnedCommand::view);
+    // A function is planned by its code, which is not known until the change has been made.
+    let mut after_change = commands().skip_while(|command| command.spec.serve != Serve::Script(Script::FunctionChange));
+    if after_change.any(|command| command.spec.serve == Serve::Fcall && rules.holders(command.db).len() > 1) {
+        return Planned { plan: Err(Error::Aborted(Box::new(Error::FunctionAfterChange))), spread: Spread::Keyless };
+    }
+    let plans: Vec<_> = commands().map(|command| plan_one(command, session, rules, true).plan).collect();
     // The ring may have changed since the commands were queued.
     let refusal =
         plans.iter().filter_map(|plan| plan.as_ref().err()).find(|error| error.code() == "CROSSSLOT").cloned();

@@ -20,6 +20,7 @@ impl<'a> View<'a> {
             b"EXISTS",
             own_keys::TRANSACTIONS,
             own_keys::JOURNAL,
+            own_keys::SCRIPTS,
             own_keys::FENCE.as_bytes(),
             own_keys::QUORUM.as_bytes(),
             own_keys::TOPOLOGY.as_bytes(),

@@ -15,6 +15,7 @@ mod value;
 pub mod write;
 
 pub use frame::{Frame, Reply};
+pub use inline::split as split_words;
 pub use reply_scanner::{BadReply, ReplyScanner};
 pub use request::{OwnedRequest, Request};
 pub use request_scanner::{ProtocolError, RequestLimits, RequestScanner};

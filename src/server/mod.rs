@@ -85,8 +85,16 @@ impl Server {
         let proxy = proxy.map_err(|error| failed(format!("cannot start the workers: {error}")))?;
         let address = addresses.first().map(ToString::to_string).unwrap_or_default();
         let membership = opened.membership();
+        let mut views = opened.views();
+        proxy.set_unrepaired(views.borrow().record.needs_repair());
         let resizer = Resizer::start(opened, proxy.clone(), config.resize.clone(), address).await;
         let mut services = JoinSet::new();
+        let repaired = proxy.clone();
+        services.spawn(async move {
+            if views.wait_for(|view| !view.record.needs_repair()).await.is_ok() {
+                repaired.set_unrepaired(false);
+            }
+        });
         let reload = Reload::new(config, reloader, dialer, tls.clone());
         let admin = Admin::start(proxy.clone(), membership, resizer, reload, &mut services).await;
         if let Some(listener) = http {

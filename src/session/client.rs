@@ -96,6 +96,8 @@ pub struct Client {
     pub blockage: Cell<Blockage>,
     /// It has a request that waits for a hold to end.
     pub held: Cell<bool>,
+    /// The nodes have just been asked for the scripts that its next command calls.
+    pub has_looked_up: Cell<bool>,
     /// It has closed its side, so it cannot be told from one that is gone.
     pub hung_up: Cell<bool>,
     /// The proxy is stopping, and waits only for what the client has begun.

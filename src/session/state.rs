@@ -1,5 +1,6 @@
 //! What a client has set.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::account::Account;
@@ -51,6 +52,8 @@ pub enum ReplyMode {
 #[derive(Default)]
 pub struct Queue {
     pub commands: Vec<OwnedCommand>,
+    /// From `EXEC` on: for a script that touches other keys than it declares, a command that declares those, by index.
+    pub stand_ins: BTreeMap<usize, OwnedCommand>,
     pub size: usize,
     /// What a queued `SELECT` has chosen for the commands behind it.
     pub db: Option<u32>,
@@ -131,8 +134,8 @@ impl Session {
     /// The command itself or, if it is `EXEC`, those that it would run.
     pub fn expand<'a>(&'a self, command: Command<'a>) -> impl Iterator<Item = Command<'a>> + Clone {
         let is_exec = command.is_exec();
-        let queued = self.queue.as_ref().filter(|_| is_exec).map_or(&[][..], |queue| &queue.commands);
-        (!is_exec).then_some(command).into_iter().chain(queued.iter().map(OwnedCommand::view))
+        let queued = self.queue.iter().filter(move |_| is_exec).flat_map(|queue| queue.touching());
+        (!is_exec).then_some(command).into_iter().chain(queued)
     }
 
     /// Each with its database.
@@ -164,6 +167,11 @@ impl Session {
 }
 
 impl Queue {
+    /// The commands, with stand-ins in the place of their scripts.
+    pub fn touching(&self) -> impl Iterator<Item = Command<'_>> + Clone {
+        self.commands.iter().enumerate().map(|(index, command)| self.stand_ins.get(&index).unwrap_or(command).view())
+    }
+
     pub fn size_with(&self, command: Command) -> usize {
         self.size + command.request.bytes().len() + COMMAND_OVERHEAD + command.request.len() * ARGUMENT_OVERHEAD
     }

@@ -103,6 +103,13 @@ impl Tracker {
         }
     }
 
+    /// Notes what a client's script reads in the proxy.
+    pub fn note_read(&self, client: &Client, command: Command) {
+        if client.session.borrow().tracking.as_ref().is_some_and(|options| !options.broadcast) {
+            read_keys(command).for_each(|key| self.readers.borrow_mut().add(key, client.id));
+        }
+    }
+
     /// Ends a transaction that had tracking commands in it. They took effect only after its reads, so if one of them
     /// turned tracking on, what was read behind it must not be kept.
     pub fn end_transaction<'a>(&self, client: &Client, commands: impl Iterator<Item = Command<'a>>) {

@@ -33,7 +33,7 @@ pub use claim::Claim;
 pub use cluster::Cluster;
 pub use codec::{Reader, Writer};
 pub use marks::Marks;
-pub use part::{Part, Wire};
+pub use part::{Keep, Part, Wire};
 pub use recovery::{Resumption, Settled, recover};
 pub use target::{MAX_TARGETS, NodeId, Scope, Target};
 pub use transaction::{Step, Subject, Transaction, run};

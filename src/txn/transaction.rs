@@ -167,6 +167,21 @@ impl<'a, C: Cluster> Transaction<'a, C> {
         self.failure.borrow().is_some()
     }
 
+    /// Whether it can only be finished now.
+    pub fn is_committed(&self) -> bool {
+        self.stage.get() != Stage::Open
+    }
+
+    /// Whether anybody has had to wait for it.
+    pub fn is_wanted(&self) -> bool {
+        self.claim.is_wanted()
+    }
+
+    /// A node for a command that has no keys.
+    pub fn first_node(&self) -> NodeId {
+        self.claim.nodes.first().copied().unwrap_or(NodeId(0))
+    }
+
     /// Waits until the marks are in force. Nothing that is read before then may be relied on.
     pub async fn seal(&self) -> Result<()> {
         if !self.is_in_force.get() {

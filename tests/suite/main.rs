@@ -10,4 +10,5 @@ mod operations;
 mod recipes;
 mod resize;
 mod safety;
+mod scripts;
 mod support;

@@ -92,7 +92,7 @@ fn treatment(serve: Serve) -> (String, &'static str) {
         Serve::MoveDb => ("Sent to the key's node, or run [across nodes](transactions.md) if `whole_databases` gives it another.", YES),
         Serve::Block(_) => ("Blocks without stalling other clients, on one node or [across nodes](transactions.md).", YES),
         Serve::Xread => ("With `BLOCK`, waits without stalling other clients. Across nodes, each is asked for its own streams.", EACH),
-        Serve::Eval | Serve::Evalsha | Serve::Fcall => ("Sent to the node of the declared keys; `CROSSSLOT` if that is more than one. With no keys, to the first node by name.", YES),
+        Serve::Eval | Serve::Evalsha | Serve::Fcall => ("On any keys: on their node, or in the proxy if they are on several. See [scripts](scripts.md).", YES),
         Serve::AnyNode => ("Answered by one node.", ""),
         Serve::NodeWide => ("Served only in a database that is on one node.", ""),
         Serve::Recipe(Recipe::LimitHit | Recipe::LimitPeek | Recipe::Throttle) => ("A [rate limiter](limiter-and-locks.md#limiters): one script on the key's node.", YES),

@@ -12,9 +12,11 @@ mod reader;
 mod set_if;
 mod sort;
 pub mod streams;
+mod tape;
 
 pub use moves::{restore, try_restoring};
-pub use reader::{Reader, Staged};
+pub use reader::{Reader, Staged, first_error};
+pub use tape::Tape;
 
 use super::cluster::Txn;
 use super::send::Steps;
@@ -24,8 +26,14 @@ use crate::exec::settings::Bounds;
 use crate::plan::Across;
 
 /// Does the reading. An error is the command's reply, unless the transaction has failed.
-pub async fn stage(how: &Across, command: Command<'_>, txn: &Txn<'_>, limits: Bounds) -> Result<Staged> {
-    let reader = Reader::new(txn, command, limits).await?;
+pub async fn stage(
+    how: &Across,
+    command: Command<'_>,
+    txn: &Txn<'_>,
+    limits: Bounds,
+    tape: Option<&Tape>,
+) -> Result<Staged> {
+    let reader = Reader::new(txn, command, limits).await?.on_tape(tape);
     let staged = match how {
         Across::Gather => gather::stage(&reader).await,
         Across::Sort { patterns } => sort::stage(&reader, patterns).await,

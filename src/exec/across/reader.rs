@@ -2,6 +2,9 @@
 
 use futures_util::future::try_join_all;
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::tape::Tape;
 use crate::backend::success;
 use crate::command::Command;
 use crate::error::{Error, Result, Unsplittable};
@@ -11,7 +14,7 @@ use crate::exec::send::{Send, Steps};
 use crate::exec::settings::Bounds;
 use crate::own_keys;
 use crate::resp::requests::request;
-use crate::resp::{Frame, Reply, Value};
+use crate::resp::{Frame, Protocol, Reply, Value};
 
 /// The writes that a command has come to.
 pub struct Staged {
@@ -56,14 +59,32 @@ pub struct Reader<'a> {
     txn: &'a Txn<'a>,
     /// Goes in front of a scratch key's name. It has no character that means something in a SORT pattern.
     scratch: Vec<u8>,
+    tape: Option<&'a Tape>,
 }
 
 impl<'a> Reader<'a> {
     /// Waits until the marks are in force.
     pub async fn new(txn: &'a Txn<'a>, command: Command<'a>, limits: Bounds) -> Result<Self> {
         txn.seal().await?;
-        let scratch = [own_keys::PREFIX, format!("scratch:{:016x}:", fastrand::u64(..)).as_bytes()].concat();
-        Ok(Self { command, nodes: &txn.cluster.nodes, limits, txn, scratch })
+
+        Ok(Self {
+            command,
+            nodes: &txn.cluster.nodes,
+            limits,
+            txn,
+            scratch: scratch_prefix(fastrand::u64(..)),
+            tape: None,
+        })
+    }
+
+    /// Has it take its replies from a tape, and put there those that the tape lacks.
+    pub fn on_tape(self, tape: Option<&'a Tape>) -> Self {
+        Self { scratch: tape.map_or(self.scratch, |tape| scratch_prefix(tape.seed)), tape, ..self }
+    }
+
+    /// That of the replies which it gets.
+    pub fn protocol(&self) -> Protocol {
+        self.txn.cluster.protocol.get()
     }
 
     /// The node of a key in the command's database.
@@ -77,7 +98,11 @@ impl<'a> Reader<'a> {
     }
 
     pub async fn ask_on(&self, node: usize, db: u32, request: Vec<u8>) -> Result<Reply> {
-        success(self.txn.read(self.nodes.routes.nodes[node].id, db, request).await)
+        let node = self.nodes.routes.nodes[node].id;
+        let Some(tape) = self.tape else { return success(self.txn.read(node, db, request).await) };
+        let question = xxh3_64_with_seed(&request, node.0 ^ u64::from(db));
+        let replies = tape.play(question, async { Ok(vec![self.txn.read(node, db, request).await?]) }).await?;
+        success(Ok(replies.into_iter().next().unwrap_or_default()))
     }
 
     /// Each key's type, in one round.
@@ -88,6 +113,12 @@ impl<'a> Reader<'a> {
 
     /// Runs commands at one instant that leave nothing behind, so a full node runs them too.
     pub async fn run_on_scratch(&self, sends: &[Send]) -> Result<Vec<Reply>> {
+        let Some(tape) = self.tape else { return self.run(sends).await };
+        let question = sends.iter().fold(0, |hash, send| xxh3_64_with_seed(&send.request, hash ^ send.node.0));
+        tape.play(question, self.run(sends)).await
+    }
+
+    async fn run(&self, sends: &[Send]) -> Result<Vec<Reply>> {
         let mut steps = Steps::new(self.nodes.db);
         steps.add(sends);
         let (mut step, indexes) = steps.finish(self.limits).map_err(|_| self.too_large())?;
@@ -131,4 +162,8 @@ impl<'a> Reader<'a> {
     pub fn too_large(&self) -> Error {
         Error::CrossNode { command: self.command.spec.name, why: Unsplittable::TooLarge }
     }
+}
+
+fn scratch_prefix(seed: u64) -> Vec<u8> {
+    [own_keys::PREFIX, format!("scratch:{seed:016x}:").as_bytes()].concat()
 }

@@ -45,7 +45,7 @@ impl Read {
     pub async fn stage(&self, reader: &Reader<'_>, waited_for: Option<&[&[u8]]>) -> Result<Staged> {
         let streams =
             || self.streams.iter().filter(|(key, _)| waited_for.is_none_or(|keys| keys.contains(&key.as_slice())));
-        let (protocol, consumes) = (reader.nodes.protocol, reader.command.spec.flags.has(Flags::WRITE));
+        let (protocol, consumes) = (reader.protocol(), reader.command.spec.flags.has(Flags::WRITE));
         // Redis checks every stream before it consumes from any. Reading an empty stretch of history makes that check.
         let look = async |(key, id): &(Vec<u8>, Vec<u8>)| {
             let stream = [(key.clone(), if consumes && is_readable(id) { BEYOND_ALL } else { id }.to_vec())];

@@ -13,7 +13,7 @@ use crate::exec::round::Round;
 use crate::exec::send::{Send, Steps};
 use crate::exec::work::Work;
 use crate::exec::{footprint, publish};
-use crate::plan::{Across, CrossNode, Plan, Spread, pubsub};
+use crate::plan::{Across, CrossNode, Plan, Spread, pubsub, scripts};
 use crate::resp::Value;
 use crate::session::Queue;
 use crate::txn::Target;
@@ -23,7 +23,7 @@ impl Executor {
     pub(super) fn across(&self, how: Across, command: Command, nodes: &Nodes) -> Work {
         let limits = self.policy().bounds;
         self.transaction(command, nodes, async move |txn, command| {
-            let staged: Staged = across::stage(&how, command, txn, limits).await?;
+            let staged: Staged = across::stage(&how, command, txn, limits, None).await?;
             across::commit(txn, staged, limits).await
         })
     }
@@ -106,13 +106,11 @@ impl Executor {
         let own_placing = placing.clone();
         let steps = Box::pin(async move {
             let outstanding = if is_plain {
-                let targets: Vec<Target> =
-                    multi::targets(&nodes, queue.commands.iter().map(OwnedCommand::view), guard.as_ref());
+                let targets: Vec<Target> = multi::targets(&nodes, queue.touching(), guard.as_ref());
                 let _errand = executor.transactions.errand(&nodes, &targets).await?;
                 cut.run_round(&nodes, guard, limits).await?
             } else {
-                cut.run_atomically((&executor.transactions, &own_placing), &nodes, &queue.commands, guard, limits)
-                    .await?
+                cut.run_atomically((&executor.transactions, &own_placing), &nodes, &queue, guard, limits).await?
             };
             let Some(outstanding) = outstanding else { return Ok(Value::NullArray) };
             Ok(executor.finish_queue(outstanding, &queue, &nodes).await)
@@ -138,6 +136,11 @@ impl Executor {
                     );
                 }
                 Ok(Plan::Across(how)) => cut.add_across(how, command),
+                Ok(Plan::Script(scripts::Request::Call(call))) if call.way.is_in_proxy() => {
+                    let script = self.queued_in_proxy(&call, command, &own);
+                    let targets = script.targets(&call, &nodes.routes);
+                    cut.add_script(script, targets);
+                }
                 Ok(plan) if is_the_proxys(&plan) => cut.add_afterwards(plan),
                 plan => {
                     cut.add(plan.and_then(|plan| self.start(plan, command, &own, Turn::InTransaction)), command, nodes)

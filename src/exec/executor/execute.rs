@@ -16,6 +16,7 @@ use crate::exec::routes::Routes;
 use crate::exec::sequencer::{Order, Outgoing, Sending, Sequencer};
 use crate::exec::work::{self, Work};
 use crate::plan::Plan;
+use crate::plan::scripts::Way;
 use crate::resp::Frame;
 use crate::session::{Activity, Client, Queue, ReplyMode};
 
@@ -33,6 +34,13 @@ impl Executor {
         let (books, request, mut nodes) = (&self.books, command.request, Nodes::new(routes.clone(), client, command));
         // A quorum lock is no key, so no transaction on its name holds it up.
         let (mut queue, is_quorum) = (None, matches!(plan, Ok(Plan::Quorum { .. })));
+        let call =
+            plan.as_ref().ok().filter(|_| !command.is_exec()).and_then(|plan| plan.calls().next()).map(|it| it.1);
+        // The other ways of running a script wait for their turn themselves.
+        let is_errand = call.map_or_else(|| uses_keys_in_steps(command) && !is_quorum, |call| call.way == Way::Direct);
+        let wakes_nobody = call.is_some_and(|call| !call.script.footprint(&self.policy().knowledge.table).wakes);
+        let stand_in = call.and_then(|call| call.stand_in.clone());
+        let touching = stand_in.as_ref().map_or(command, OwnedCommand::view);
         let work = match plan {
             Ok(Plan::Exec { plans, home }) => {
                 let queue =
@@ -57,8 +65,8 @@ impl Executor {
         let sending = match work {
             Err(error) => return books.fail(pending, request.bytes(), &error),
             Ok(Work::Done(value)) => return books.finish_with(pending, request.bytes(), Ok(value)),
-            Ok(Work::Steps(steps)) if uses_keys_in_steps(command) && !is_quorum => {
-                return self.run_errand(steps, command, nodes, pending);
+            Ok(Work::Steps(steps)) if is_errand => {
+                return self.run_errand(steps, command, touching, nodes, pending);
             }
             Ok(Work::Steps(steps)) => return work::spawn(books, request, Activity::Stepping, steps, pending),
             Ok(Work::Block(steps)) => return work::spawn(books, request, Activity::Blocked, steps, pending),
@@ -66,9 +74,10 @@ impl Executor {
             Ok(Work::Round(round)) => Sending::Round(round),
             Ok(Work::Transaction(transaction, placing)) => Sending::Transaction(transaction, placing),
         };
-        let queued = queue.iter().flat_map(|queue| &queue.commands).map(OwnedCommand::view);
-        let commands = queue.is_none().then_some(command).into_iter().chain(queued);
+        let queued = queue.iter().flat_map(|queue| queue.touching());
+        let commands = queue.is_none().then_some(touching).into_iter().chain(queued);
         let (marks, order) = (&self.sequencer.marks, Order::of(commands.clone()));
+        let order = if wakes_nobody && touching.keys().len() > 0 { Order::Nothing } else { order };
         let is_plain = !matches!(sending, Sending::Transaction(..));
         let is_marked =
             is_plain && marks.any() && commands.clone().any(|command| footprint::may_be_marked(marks, command));
@@ -87,7 +96,7 @@ impl Executor {
             None if client.session.borrow().wants_replicas() => self.read_anywhere(sending, command, nodes, pending),
             None => self.sequencer.send(sending, &nodes, request.bytes(), pending),
             Some(Cached::Hit(reply)) => books.finish(pending, request.bytes(), Frame::new(&reply)),
-            Some(Cached::Fetch(steps)) => self.run_errand(steps, command, nodes, pending),
+            Some(Cached::Fetch(steps)) => self.run_errand(steps, command, command, nodes, pending),
         }
     }
 
@@ -104,8 +113,15 @@ impl Executor {
         }
     }
 
-    fn run_errand(&self, steps: LocalBoxFuture<'static, Result>, command: Command, nodes: Nodes, pending: Pending) {
-        let (transactions, targets) = (self.transactions.clone(), footprint::of_command(&nodes.routes, command));
+    fn run_errand(
+        &self,
+        steps: LocalBoxFuture<'static, Result>,
+        command: Command,
+        touching: Command,
+        nodes: Nodes,
+        pending: Pending,
+    ) {
+        let (transactions, targets) = (self.transactions.clone(), footprint::of_command(&nodes.routes, touching));
         let errand = async move {
             let _errand = transactions.errand(&nodes, &targets).await?;
             steps.await
@@ -115,5 +131,5 @@ impl Executor {
 }
 
 fn uses_keys_in_steps(command: Command) -> bool {
-    matches!(command.spec.serve, Serve::Eval | Serve::Evalsha | Serve::Fcall | Serve::Recipe(_))
+    matches!(command.spec.serve, Serve::Recipe(_))
 }

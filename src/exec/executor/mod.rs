@@ -2,6 +2,7 @@
 
 mod exec;
 mod execute;
+mod scripts;
 mod start;
 
 use std::cell::RefCell;
@@ -26,7 +27,7 @@ use super::shared::Shared;
 use super::slowlog::SlowlogWriter;
 use super::stats::Sources;
 use super::watch::Watches;
-use super::{Event, login, scripts};
+use super::{Event, login};
 use crate::backend::{Clock, Feed, Placement, Roster};
 use crate::blocking::Alarms;
 use crate::pubsub::Hub;
@@ -131,9 +132,6 @@ impl Executor {
         self.feeds().for_each(Feed::sync);
         for links in &self.router.all_links()[self.router.routes().nodes.len()..] {
             links.warm(self.policy().settings.database, false);
-            if self.is_first {
-                scripts::load_on(&self.shared.scripts, links).await;
-            }
         }
         futures_util::future::join_all(self.feeds().map(Feed::settle)).await;
     }
@@ -164,6 +162,7 @@ impl Executor {
             transactions: self.transactions.clone(),
             router: self.router.clone(),
             hot_keys,
+            engine: self.shared.engine.clone(),
             policy: Rc::new(move || this.policy()),
         }
     }

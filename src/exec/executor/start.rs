@@ -11,7 +11,7 @@ use crate::exec::nodes::Nodes;
 use crate::exec::quorum_locks::QuorumLocks;
 use crate::exec::round::{Round, copies};
 use crate::exec::work::Work;
-use crate::exec::{block, client_command, publish, recipes, replication, scan, scripts};
+use crate::exec::{block, client_command, publish, recipes, replication, scan};
 use crate::plan::connection::Change;
 use crate::plan::{Plan, server};
 use crate::resp::Value;
@@ -51,9 +51,7 @@ impl Executor {
                     block::block((what, timeout), command, &nodes, &attempts, &alarms, bounds).await
                 })
             }
-            Plan::Script(script) => {
-                scripts::start(script, command, nodes.clone(), &shared.scripts, &self.policy(), turn == Turn::Alone)
-            }
+            Plan::Script(request) => self.script(request, command, nodes, turn)?,
             Plan::Recipe { recipe, node, call } => {
                 let counters = self.books.counters.clone();
                 recipes::start((recipe, node, call), command, nodes.clone(), attempts(), counters, turn == Turn::Alone)

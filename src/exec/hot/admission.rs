@@ -73,7 +73,20 @@ impl Admission {
 
     /// Called once for every command that is about to be served; for a transaction, at its `EXEC`.
     pub fn admit(&self, client: &Client, command: Command, ring: &Ring, clock: &Clock) -> Result<Admitted> {
-        self.admit_freely(command).map_or_else(|| self.0.borrow_mut().examine(client, command, ring, clock), Ok)
+        self.admit_call(client, command, ring, clock, true)
+    }
+
+    /// The same for a call of a script in the proxy, which a clamp may refuse only until the script has written.
+    pub fn admit_call(
+        &self,
+        client: &Client,
+        command: Command,
+        ring: &Ring,
+        clock: &Clock,
+        may_refuse: bool,
+    ) -> Result<Admitted> {
+        let examine = || self.0.borrow_mut().examine(client, command, ring, clock, may_refuse);
+        self.admit_freely(command).map_or_else(examine, Ok)
     }
 
     /// Does the same for a command with one key while there is no clamp or cache, and otherwise nothing.
@@ -115,7 +128,14 @@ impl Admission {
 
 impl State {
     #[inline(never)]
-    fn examine(&mut self, client: &Client, command: Command, ring: &Ring, clock: &Clock) -> Result<Admitted> {
+    fn examine(
+        &mut self,
+        client: &Client,
+        command: Command,
+        ring: &Ring,
+        clock: &Clock,
+        may_refuse: bool,
+    ) -> Result<Admitted> {
         let (session, mut admitted, mut more) = (client.session.borrow(), Admitted::default(), More::default());
         self.tickets.clear();
         self.tickets.shrink_to(KEPT_TICKETS);
@@ -129,7 +149,9 @@ impl State {
                 more.elements.push(self.tickets.get(first).copied().unwrap_or(Ticket::NONE));
             }
         }
-        if let Err(over) = self.policy.charge(|| clock.instant()) {
+        if let Err(over) = self.policy.charge(|| clock.instant())
+            && may_refuse
+        {
             self.counter.clamped(self.tickets[over.position]);
             let key = session.keys_of(command).nth(over.position).map_or_else(String::new, |(_, key)| quote(key));
             return Err(Error::Throttled {

@@ -10,7 +10,6 @@ use futures_util::future::join_all;
 use super::counters::Event;
 use super::nodes::Nodes;
 use super::routes::Routes;
-use super::script_memory::ScriptMemory;
 use super::stats::{Meter, Stats};
 use crate::backend::{Info, InfoSection};
 use crate::command::Command;
@@ -18,6 +17,7 @@ use crate::error::{Error, LinkError, Result};
 use crate::plan::{Audience, View};
 use crate::pubsub::Census;
 use crate::resp::Value;
+use crate::script::Catalogue;
 use crate::session::SubscriptionKind;
 
 /// What the proxy says of itself.
@@ -26,7 +26,7 @@ pub struct Reporter {
     pub run_id: String,
     pub meter: Arc<Meter>,
     pub census: Arc<Census>,
-    pub scripts: Arc<ScriptMemory>,
+    pub scripts: Arc<Catalogue>,
 }
 
 impl Reporter {
@@ -94,7 +94,7 @@ impl Reporter {
             ("transactions", stats.count(Event::Transaction)),
             ("transactions_recovered", stats.count(Event::Recovered)),
             ("moves_replayed", stats.count(Event::Replayed)),
-            ("remembered_scripts", self.scripts.len() as u64),
+            ("remembered_scripts", self.scripts.script_count() as u64),
         ];
         let errors = ["THROTTLED", "CROSSSLOT", "NODEDOWN", "UNCERTAIN"].map(|code| {
             (format!("errors_{}", code.to_lowercase()), stats.errors.get(code).copied().unwrap_or_default())

@@ -8,8 +8,8 @@ use super::proxy::{Proxy, Worker, id_of};
 use super::world::{MILLISECOND, SECOND};
 use crate::error::Result;
 use crate::resp::requests::request;
-use crate::resp::{Frame, Reply};
-use crate::txn::{self, Claim, NodeId, Part, Resumption, Settled, Step, Subject, Target, Transaction};
+use crate::resp::{Frame, Protocol, Reply};
+use crate::txn::{self, Claim, Keep, NodeId, Part, Resumption, Settled, Step, Subject, Target, Transaction};
 
 /// A key is on the node of its remainder by three.
 const KEYS: u64 = 6;
@@ -27,6 +27,8 @@ enum Shape {
     ReadsFirst,
     /// Appends to the first key, and in a second step to the others.
     Program,
+    /// Appends to each key in a step of its own, and needs the replies to those before it.
+    Script,
 }
 
 pub struct Client {
@@ -55,15 +57,15 @@ impl Client {
         let world = &self.worker.0.network.world;
         for _ in 0..operations {
             world.sleep(world.pick(..[1, MILLISECOND, MILLISECOND, SECOND][world.pick(..4) as usize])).await;
-            let shape = [PlainRead, PlainRead, PlainAppend, Blind, Blind, ReadsOnly, ReadsFirst, Program]
-                [world.pick(..8) as usize];
+            let shape = [PlainRead, PlainRead, PlainAppend, Blind, Blind, ReadsOnly, ReadsFirst, Program, Script]
+                [world.pick(..9) as usize];
             let first = world.pick(..KEYS);
             let keys = [0, 1, 2].map(|offset| ((first + offset) % KEYS) as u8);
             let appended = match shape {
                 PlainRead | ReadsOnly => &[][..],
                 PlainAppend => &keys[..1],
                 Blind => &keys[1..],
-                ReadsFirst | Program => &keys,
+                ReadsFirst | Program | Script => &keys,
             };
             let (number, appends) = (self.history.borrow().len(), appended.iter().map(u8::to_string).collect());
             self.history.borrow_mut().push(Operation {
@@ -119,6 +121,10 @@ async fn run(txn: &Transaction<'_, Worker>, shape: Shape, keys: [u8; 3], number:
             }
             txn.write(step(&[], &keys, number)).await.map(|_| reads)
         }
+        Shape::Script => {
+            txn.set_program([&keys[..], &number.to_le_bytes(), b"script"].concat());
+            run_script(txn, &keys, number, Vec::new()).await.map(|()| Vec::new())
+        }
         _ => {
             txn.set_program([&keys[..], &number.to_le_bytes()].concat());
             run_program(txn, &keys, number, 0).await.map(|()| Vec::new())
@@ -133,17 +139,42 @@ async fn run_program(txn: &Transaction<'_, Worker>, keys: &[u8], number: usize, 
     Ok(())
 }
 
+/// `lengths` are the replies to the calls that it has made already.
+async fn run_script(txn: &Transaction<'_, Worker>, keys: &[u8], number: usize, mut lengths: Vec<u8>) -> Result<()> {
+    for (call, &key) in keys.iter().enumerate().skip(lengths.len()) {
+        let (progress, note) = ([call as u64, call as u64 + 1], Some((format!("call {call}"), lengths.clone())));
+        let mut step = Step { progress, note, ..step(&[], &[key], number) };
+        step.parts[0].keep =
+            Some(Keep { field: txn.note_field(node_of(key), &format!("kept {call}")), protocol: Protocol::Resp2 });
+        lengths.push(kept_length(txn.write(step).await?[0].frame().bytes().unwrap()));
+    }
+    for (&key, length) in keys.iter().zip(lengths) {
+        let (_, list) = seen(key, txn.read(node_of(key), 0, read(key)).await?.frame());
+        let is_its_own = list.get(usize::from(length) - 1) == Some(&number);
+        assert!(is_its_own, "{number} was told that it is at {length} in {list:?}");
+    }
+    Ok(())
+}
+
+async fn resume(txn: &Transaction<'_, Worker>, Resumption { program, progress, notes }: Resumption<'_>) -> Result<()> {
+    let (keys, number) = (&program[..3], usize::from_le_bytes(*program[3..].first_chunk().unwrap()));
+    if !program.ends_with(b"script") {
+        return run_program(txn, keys, number, progress).await;
+    }
+    let note = |name: &str| notes[format!("{name} {}", progress - 1).as_str()];
+    run_script(txn, keys, number, [note("call"), &[kept_length(note("kept"))]].concat()).await
+}
+
+fn kept_length(replies: &[u8]) -> u8 {
+    Frame::new(replies).item(0).unwrap().int().unwrap().try_into().unwrap()
+}
+
 /// Settles each case that the proxy comes to know of, and counts how.
 pub async fn recover(proxy: Rc<Proxy>, outcomes: Rc<RefCell<Vec<Settled>>>) {
     loop {
         let (id, worker, outcomes) = (proxy.marks.next_case().await, proxy.any_worker(), outcomes.clone());
         proxy.network.world.spawn(proxy.process, async move {
             loop {
-                let resume = async |txn: &Transaction<'_, Worker>,
-                                    Resumption { program, progress, .. }: Resumption<'_>| {
-                    run_program(txn, &program[..3], usize::from_le_bytes(program[3..].try_into().unwrap()), progress)
-                        .await
-                };
                 match txn::recover(&worker, &worker.0.marks, id, resume).await {
                     Settled::NotYet(_) => worker.0.network.world.sleep(50 * MILLISECOND).await,
                     settled => return outcomes.borrow_mut().push(settled),

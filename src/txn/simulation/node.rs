@@ -69,7 +69,23 @@ impl Node {
                 (Some(spared), id) => spared.push(id),
                 (None, id) => self.close(id),
             },
-            [b"RPUSH", key, number] => self.lists.entry(text(key)).or_default().push(text(number).parse().unwrap()),
+            [b"RPUSH", key, number] => {
+                let list = self.lists.entry(text(key)).or_default();
+                list.push(text(number).parse().unwrap());
+                return list.len().into();
+            }
+            // The script of a part that keeps its replies.
+            [b"EVAL", _, _, _, _, field, _, commands @ ..] => {
+                let (mut commands, mut replies) = (commands, Vec::new());
+                while let [len, rest @ ..] = commands {
+                    let (command, rest) = rest.split_at(text(len).parse().unwrap());
+                    replies.push(self.run(id, command));
+                    commands = rest;
+                }
+                let replies = Value::Array(replies).into_reply(Protocol::Resp2).into_raw();
+                self.records.insert(field.to_vec(), replies.clone());
+                return replies.into();
+            }
             [b"HSET", _, pairs @ ..] => {
                 self.records.extend(pairs.chunks(2).map(|pair| (pair[0].into(), pair[1].into())))
             }

@@ -74,6 +74,7 @@ fn commands(sheet: &mut Sheet, stats: &Stats) {
         .histogram("ringway_command_duration_seconds", "Time from a command to its reply, less any that it blocks for.")
         .by("command", commands());
     sheet.counter("ringway_errors", "Error replies, by their first word.").by("code", stats.errors.clone());
+    sheet.counter("ringway_scripts", "Calls of scripts and functions.").by("way", stats.scripts.clone());
     sheet.counter("ringway_recipe_outcomes", "Limiter and lock commands.").by("outcome", stats.outcomes.clone());
     for (name, help, event) in [
         ("ringway_rejected_commands", "Unknown commands, and wrong numbers of arguments.", Event::Rejected),

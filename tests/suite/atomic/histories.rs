@@ -9,12 +9,22 @@ use parking_lot::Mutex;
 use super::history::{Ending, Operation, check};
 use super::{three_nodes, wait_until_no_records, when_served};
 use crate::availability::etcd::Etcd;
+use crate::support::command::Command;
 use crate::support::{Client, Proxy, Redis, Reply, eventually};
 
 const CLIENTS: u64 = 6;
 /// So many keys are in use at a time, and one is replaced after so many operations, which keeps the lists short.
 const KEYS: usize = 6;
 const KEY_LIFE: usize = 30;
+
+/// Reads the first `ARGV[1]` of `keys`, and appends `ARGV[2]` to the others.
+const APPEND: &str = "local replies = {}
+    for i, key in ipairs(keys) do
+        replies[i] = i <= tonumber(ARGV[1]) and redis.call('lrange', key, 0, -1) or redis.call('rpush', key, ARGV[2])
+    end
+    return replies";
+/// With the first the script's keys are known, and with the second it takes its whole database.
+const SCRIPTS: [&str; 2] = ["KEYS", "{unpack(KEYS)}"];
 
 #[derive(Default)]
 struct Recorder {
@@ -51,7 +61,7 @@ impl Recorder {
         }
     }
 
-    /// One plain command, or a transaction that reads some lists and appends to some.
+    /// One plain command, or a transaction or a script that reads some lists and appends to some.
     fn operate(&self, client: &mut Client, random: &mut fastrand::Rng) -> io::Result<()> {
         let mut history = self.history.lock();
         let (number, count) = (history.len(), random.usize(1..=3));
@@ -63,8 +73,18 @@ impl Recorder {
 
         let commands = reads.iter().map(|key| format!("LRANGE {key} 0 -1\r\n"));
         let commands = String::from_iter(commands.chain(appends.iter().map(|key| format!("RPUSH {key} {number}\r\n"))));
-        client.try_write(if count == 1 { commands } else { format!("MULTI\r\n{commands}EXEC\r\n") })?;
-        (0..if count == 1 { 0 } else { count + 1 }).try_for_each(|_| client.try_read().map(drop))?;
+        let script = SCRIPTS.get(random.usize(..2 * SCRIPTS.len())).filter(|_| count > 1);
+        client.try_write(match script {
+            Some(keys_of) => {
+                let script = format!("local keys = {keys_of} {APPEND}");
+                let words = ["EVAL".into(), script, count.to_string()].into_iter().chain(keys.iter().cloned());
+                Vec::from_iter(words.chain([reads.len(), number].map(|it| it.to_string()))).wire()
+            }
+            None if count == 1 => commands.into_bytes(),
+            None => format!("MULTI\r\n{commands}EXEC\r\n").into_bytes(),
+        })?;
+        (0..if count == 1 || script.is_some() { 0 } else { count + 1 })
+            .try_for_each(|_| client.try_read().map(drop))?;
         let reply = client.try_read()?;
         let operation = &mut self.history.lock()[number];
         if reply.is_error("NODEDOWN") {

@@ -16,4 +16,4 @@ mod shard;
 mod sharing;
 mod state_move;
 mod store;
-mod upgrade;
+pub mod upgrade;

@@ -14,14 +14,14 @@ use crate::support::{Proxy, Redis, eventually};
 const DECADES_S: u64 = 50 * 365 * 86_400;
 
 /// Three nodes that hold what the recorded ones held.
-struct Recorded {
+pub struct Recorded {
     directory: PathBuf,
     fleet: Value,
-    nodes: [Redis; 3],
+    pub nodes: [Redis; 3],
 }
 
 impl Recorded {
-    fn load(name: &str) -> Self {
+    pub fn load(name: &str) -> Self {
         let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/0.1.0").join(name);
         let read = |name: &str| fs::read_to_string(directory.join(name)).unwrap();
         let nodes = ["n0.jsonl", "n1.jsonl", "n2.jsonl"].map(|name| {
@@ -36,13 +36,13 @@ impl Recorded {
     }
 
     /// One of the state's documents, with the addresses of today's nodes.
-    fn document(&self, name: &str) -> String {
+    pub fn document(&self, name: &str) -> String {
         let text = fs::read_to_string(self.directory.join(name)).unwrap().replace("127.0.0.1:", "recorded:");
         let ports = self.fleet["ports"].as_array().unwrap().iter().zip(&self.nodes);
         ports.fold(text, |text, (port, node)| text.replace(&format!("recorded:{port}"), &node.address()))
     }
 
-    fn serve(&self, state: &str) -> Proxy {
+    pub fn serve(&self, state: &str) -> Proxy {
         Proxy::over(self.nodes[..2].iter().map(Redis::address)).yaml(&format!("state: {state}")).start()
     }
 

@@ -13,8 +13,3 @@ fn ioredis_works_with_its_defaults() {
 fn node_redis_works_with_its_defaults() {
     passes(&Fleet::start(3), node("node_redis.cjs"), &[]);
 }
-
-#[test]
-fn bullmq_runs_jobs_and_flows_with_no_configuration() {
-    passes(&Fleet::start(3), node("bullmq.cjs"), &[]);
-}

@@ -1,5 +1,6 @@
 //! Real client libraries and frameworks. The programs that they run are in `tests/clients`.
 
+mod frameworks;
 mod javascript;
 mod python;
 mod redis_tools;

@@ -59,14 +59,3 @@ fn rq_runs_jobs_with_no_configuration() {
     let _worker = worker(&fleet, "rq_jobs.py", "Listening on");
     passes(&fleet, python("rq_jobs.py"), &["client"]);
 }
-
-#[test]
-fn celery_runs_tasks_and_chords_in_a_whole_database() {
-    let fleet = Fleet::with(3, "ring: {whole_databases: [1]}");
-    let worker = worker(&fleet, "celery_tasks.py", " ready.");
-
-    passes(&fleet, python("celery_tasks.py"), &["client"]);
-
-    assert!(!worker.log().contains("Traceback"), "{}", worker.log());
-    assert_eq!(fleet.nodes.iter().filter(|node| !node.keys(1).is_empty()).count(), 1);
-}

@@ -20,7 +20,7 @@ fn in_front_of_one_redis_it_says_what_to_group_before_sharding() {
         fleet.client().call(format!("RPOPLPUSH jobs:{id}:waiting jobs:{id}:active"));
     }
     client.pipeline(["MULTI", "INCR cart:1:items", "INCR cart:1:total", "EXEC"]);
-    client.call("EVAL 'return 1' 2 stock:7 stock:8");
+    client.call("EVAL 'return redis.call([[MGET]], unpack(KEYS))' 2 stock:7 stock:8");
 
     assert_eq!(entry(&mut client, "rpoplpush", 5).field("group").texts(), ["jobs:*"]);
     assert_eq!(entry(&mut client, "multi", 1).field("group").texts(), ["cart:*"]);

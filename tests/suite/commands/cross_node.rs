@@ -174,20 +174,6 @@ fn msetex_sets_all_of_its_keys_or_none_and_has_its_options_judged_either_way() {
 }
 
 #[test]
-fn what_cannot_be_made_right_across_nodes_is_refused() {
-    let fleet = Fleet::start(3);
-    let mut client = fleet.client();
-    client.call("RPUSH in0 1 2");
-    for command in [
-        "EVAL 'return redis.call([[DEL]], KEYS[1])' 2 in0 in1",
-        "EVALSHA e0e1f9fabfc9d4800c877a703b823ac0578ff8db 2 in0 in1",
-    ] {
-        client.fails(command, "CROSSSLOT");
-    }
-    assert_eq!(client.call("LLEN in0"), 2);
-}
-
-#[test]
 fn sort_never_looks_up_a_pattern_on_the_wrong_node() {
     let mut pair = Pair::start(3);
     pair.agree_each(["RPUSH {in0}ids 0 1 2", "MSET in0 30 in1 20 in2 10 {in0}w0 2 {in0}w1 3 {in0}w2 1"]);

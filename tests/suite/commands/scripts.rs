@@ -34,15 +34,6 @@ fn a_script_runs_on_the_node_of_its_keys() {
 }
 
 #[test]
-fn a_script_with_no_keys_runs_on_the_first_node() {
-    let fleet = Fleet::start(3);
-    for _ in 0..5 {
-        fleet.client().call("EVAL 'return redis.call([[INCR]], [[in0]])' 0");
-    }
-    assert_eq!(fleet.nodes[0].client().call("GET in0"), "5");
-}
-
-#[test]
 fn script_load_exists_and_flush_cover_every_node() {
     Pair::in_both_protocols(|pair| {
         let exists = format!("SCRIPT EXISTS {} {}", digest("unknown"), digest(INCREMENT));
@@ -112,7 +103,7 @@ fn functions_are_loaded_on_every_node_where_the_server_has_them() {
         pair.agree_each([["FUNCTION", "LOAD", LIBRARY]; 2]);
         pair.agree_each(calls);
         pair.agree_each(["FUNCTION LIST WITHCODE", "FCALL_RO bump 1 in1", "FUNCTION KILL"]);
-        pair.proxied.fails("FCALL bump 2 in0 in1", "CROSSSLOT");
+        pair.agree("FCALL bump 2 in0 in1");
 
         let dump = pair.agree("FUNCTION DUMP");
         pair.agree_each(["FUNCTION DELETE counters"; 2]);

@@ -51,9 +51,7 @@ fn an_error_while_running_spares_the_other_commands() {
 fn nothing_runs_after_a_command_was_refused_while_queueing() {
     let mut pair = Pair::start(3);
     pair.agree_each(["MULTI", "INCR in0", "GET", "INCR in1", "EXEC", "EXISTS in0 in1"]);
-    for (refused, prefix) in
-        [("FROBNICATE", "ERR unknown command"), ("SHUTDOWN", "ERR"), ("EVAL 'return 1' 2 in0 in1", "CROSSSLOT")]
-    {
+    for (refused, prefix) in [("FROBNICATE", "ERR unknown command"), ("SHUTDOWN", "ERR")] {
         let replies = pair.proxied.pipeline(["MULTI", "INCR in0", refused, "INCR in1", "EXEC", "EXISTS in0 in1"]);
         assert!(replies[2].is_error(prefix) && replies[4].is_error("EXECABORT"), "{refused}: {replies:?}");
         assert_eq!(replies[5], 0);

@@ -207,10 +207,11 @@ fn the_bodies_of_scripts_count_towards_a_transaction() {
     let fleet = crowded(1, "limits: {transaction_size: 1mb}");
     let mut client = fleet.client();
     let sha = client.call(["SCRIPT", "LOAD", &format!("return 1 --{}", "x".repeat(100_000))]).text();
+    let stored = fleet.nodes[0].calls("eval");
     client.ok("MULTI");
     client.pipeline(vec![["EVALSHA", &sha, "0"]; 100]);
     assert!(client.fails("EXEC", "EXECABORT").contains("limits.transaction_size"));
-    assert_eq!(fleet.nodes[0].calls("eval"), 0);
+    assert_eq!(fleet.nodes[0].calls("eval"), stored);
     assert_served(&mut client);
 }
 

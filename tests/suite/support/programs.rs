@@ -32,6 +32,14 @@ pub fn node(program: impl AsRef<Path>) -> Command {
     node
 }
 
+/// PHP about to run `tests/clients/{program}`.
+#[track_caller]
+pub fn php(program: impl AsRef<Path>) -> Command {
+    let mut php = command("php");
+    php.arg(clients().join(program));
+    php
+}
+
 /// `redis-cli` or `redis-benchmark` (name it `cli` or `benchmark`), of the server under test, aimed at a local port.
 #[track_caller]
 pub fn redis_tool(name: &str, port: u16) -> Command {
