@@ -107,7 +107,7 @@ fn treatment(serve: Serve) -> (String, &'static str) {
         Serve::Transaction(_) => ("Queued in the proxy, and run on the keys' node or [across nodes](transactions.md).", YES),
         Serve::PubSub(PubSub::Publish) => ("Sent to the first node that is up, after the client's earlier writes. A keyspace event goes to its key's node.", ""),
         Serve::PubSub(PubSub::Spublish) => ("Sent to the node that the ring gives the channel.", ""),
-        Serve::PubSub(PubSub::Channels | PubSub::Shardchannels | PubSub::Numsub | PubSub::Shardnumsub | PubSub::Numpat) => ("About the subscribers of this proxy.", ""),
+        Serve::PubSub(PubSub::Channels | PubSub::Shardchannels | PubSub::Numsub | PubSub::Shardnumsub | PubSub::Numpat) => ("About the subscribers of all proxies.", ""),
         Serve::PubSub(_) => ("The proxy listens on every node, on links that its subscribers share.", ""),
         Serve::Script(Script::Exists | Script::Show) => ("About the scripts that the proxy or the nodes have.", ""),
         Serve::Script(_) | Serve::Keyspace(Keyspace::Flush | Keyspace::Swapdb) | Serve::Server(Server::Save) => ("Sent to every node.", EACH),
