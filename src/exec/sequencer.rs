@@ -125,6 +125,11 @@ impl Sequencer {
             }
     }
 
+    /// Whether a command has nothing to do with those that its client has held back.
+    pub fn may_overtake(&self, client: &Client, order: Order, targets: &[Target]) -> bool {
+        order == Order::Nothing && self.backlogs.borrow().get(&client.id).is_some_and(|it| !it.covers(targets))
+    }
+
     /// For a plain command with one key, when something is marked or held back, or the command may wake somebody.
     #[inline(never)]
     pub fn forward(
@@ -157,26 +162,22 @@ impl Sequencer {
     /// Sends the command if nothing is in its way, and holds it back if something is.
     #[inline(never)]
     pub fn submit(self: &Rc<Self>, outgoing: Outgoing) {
-        let (client, mut backlogs) = (outgoing.nodes.client.clone(), self.backlogs.borrow_mut());
-        let may_pass = match backlogs.get(&client.id) {
-            Some(backlog) => outgoing.order == Order::Nothing && !backlog.covers(&outgoing.targets),
-            None => Self::is_in_order(&client, outgoing.order, || outgoing.sending.destination(&outgoing.nodes)),
-        };
-        if may_pass {
+        let (client, order) = (outgoing.nodes.client.clone(), outgoing.order);
+        let is_in_order = Self::is_in_order(&client, order, || outgoing.sending.destination(&outgoing.nodes));
+        if is_in_order || self.may_overtake(&client, order, &outgoing.targets) {
             let pass = self.needs_pass(&outgoing).then(|| self.marks.enter(client.id, &outgoing.targets));
             // A transaction that passed would be waited for by those that it has passed.
             let is_transaction = matches!(outgoing.sending, Sending::Transaction(..)) && client.held_back.get() > 0;
             if let (Poll::Ready(turn), false) =
                 (pass.as_ref().map_or(Poll::Ready(Ok(())), |it| it.poll(Waker::noop())), is_transaction)
             {
-                drop(backlogs);
                 return self.send_after(turn, outgoing);
             }
         }
         if client.held_back.replace(client.held_back.get() + 1) == 0 {
             tokio::task::spawn_local(self.clone().work_off(client.clone()));
         }
-        backlogs.entry(client.id).or_default().push(outgoing);
+        self.backlogs.borrow_mut().entry(client.id).or_default().push(outgoing);
     }
 
     pub fn send(&self, sending: Sending, nodes: &Nodes, request: &[u8], pending: Pending) {

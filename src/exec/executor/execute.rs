@@ -82,9 +82,11 @@ impl Executor {
         let is_marked =
             is_plain && marks.any() && commands.clone().any(|command| footprint::may_be_marked(marks, command));
         if is_marked || !Sequencer::is_in_order(client, order, || sending.destination(&nodes)) {
-            let (targets, request) =
-                (footprint::of_commands(routes, commands, queue.is_some()), request.bytes().to_vec());
-            return self.sequencer.submit(Outgoing { sending, nodes, pending, request, targets, order });
+            let targets = footprint::of_commands(routes, commands, queue.is_some());
+            if is_marked || !is_plain || !self.sequencer.may_overtake(client, order, &targets) {
+                let request = request.bytes().to_vec();
+                return self.sequencer.submit(Outgoing { sending, nodes, pending, request, targets, order });
+            }
         }
         let cached = match sending {
             Sending::Forward(node) if pending.admitted.is_cacheable() => {

@@ -66,6 +66,17 @@ fn nothing_is_cached_by_default_or_outside_the_globs() {
 }
 
 #[test]
+fn a_read_behind_a_push_that_is_held_back_is_still_served_from_the_cache() {
+    let fleet = caching(3, EAGER);
+    let mut client = fleet.client();
+    eventually("it is a hit", || {
+        let before = stat(&mut client, "cache_hits");
+        client.pipeline(["SET in0 data", "LPUSH in1 job", "GET config:flags"]);
+        stat(&mut client, "cache_hits") > before
+    });
+}
+
+#[test]
 fn a_key_that_is_not_hot_is_not_cached() {
     let fleet = caching(1, "hotkeys: {cache: ['config:*']}");
     repeat(&mut fleet.client(), "STRLEN config:cold", 9);
