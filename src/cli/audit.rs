@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::node::{follow, list, plan, text};
 use super::remote::Target;
-use super::{Outcome, print, table};
+use super::{Result, print, table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,7 +33,7 @@ struct Group {
     globs: BTreeSet<String>,
 }
 
-pub async fn run(Arguments { apply, target }: Arguments) -> Outcome {
+pub async fn run(Arguments { apply, target }: Arguments) -> Result {
     let findings = target.connect().await?.proxy(&["AUDIT"]).await?;
     if list(&findings).next().is_none() {
         return print("All the work that this proxy has seen keeps to one token.\n");

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::node::{number, progress_bar, show_progress};
 use super::remote::{Remote, Target};
-use super::{Outcome, print};
+use super::{Result, print};
 use crate::migrate::BackupWriter;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -36,7 +36,7 @@ pub struct Arguments {
     target: Target,
 }
 
-pub async fn run(Arguments { file, target }: Arguments) -> Outcome {
+pub async fn run(Arguments { file, target }: Arguments) -> Result {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut writer = BackupWriter::create(&file).map_err(|error| unwritable(&file, &error))?;
     let (mut remote, bar) = (target.connect().await?, progress_bar()?);
@@ -55,7 +55,7 @@ pub async fn run(Arguments { file, target }: Arguments) -> Outcome {
     print(&format!("Done: {} has the fleet, in {}.\n", file.display(), HumanBytes(size)))
 }
 
-async fn receive(remote: &mut Remote, id: u64, writer: &mut BackupWriter, file: &Path, bar: &ProgressBar) -> Outcome {
+async fn receive(remote: &mut Remote, id: u64, writer: &mut BackupWriter, file: &Path, bar: &ProgressBar) -> Result {
     let mut shown = Instant::now();
     loop {
         let reply = remote.control().call(["PROXY", "BACKUP", "READ", &id.to_string()]).await?;
@@ -72,7 +72,7 @@ async fn receive(remote: &mut Remote, id: u64, writer: &mut BackupWriter, file: 
     }
 }
 
-async fn abort(target: &Target, id: u64) -> Outcome {
+async fn abort(target: &Target, id: u64) -> Result {
     let mut remote = target.connect().await?;
     let status = remote.proxy(&["STATUS"]).await?;
     if status["id"] == id && status["outcome"].is_null() {

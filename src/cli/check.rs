@@ -6,7 +6,7 @@ use clap::{Args, ValueHint};
 use tracing::level_filters::LevelFilter;
 
 use super::flags::Confidential;
-use super::{Outcome, logging, print};
+use super::{Result, logging, print};
 use crate::config::{Config, Log, StateLocation};
 use crate::server;
 
@@ -34,7 +34,7 @@ pub struct Arguments {
     allow_misplaced: bool,
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Arguments) -> Result {
     let mut config = Config::load(&arguments.config)?;
     config.allow_misplaced |= arguments.allow_misplaced;
     config.state = match arguments.state.unwrap_or(config.state) {

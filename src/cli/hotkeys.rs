@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::remote::{Remote, Target};
 use super::table;
-use super::{Outcome, note, print};
+use super::{Result, note, print};
 use crate::hotkeys::Limits;
 use crate::text::{is_deceptive, printable};
 
@@ -57,7 +57,7 @@ pub enum By {
 }
 
 impl Ranking {
-    pub async fn fetch(self, remote: &mut Remote, count: u16) -> Outcome<Value> {
+    pub async fn fetch(self, remote: &mut Remote, count: u16) -> Result<Value> {
         let order = match self.by {
             By::Rate => "RATE",
             By::Bytes => "BYTES",
@@ -132,7 +132,7 @@ impl HotKey {
     }
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Arguments) -> Result {
     let report = arguments.ranking.fetch(&mut arguments.target.connect().await?, arguments.count).await?;
     if arguments.json {
         return print(&json(&report));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Subcommand, ValueHint};
 
-use super::{Outcome, note, print};
+use super::{Result, note, print};
 use crate::config::twemproxy;
 
 const AFTER_HELP: &str = "\
@@ -28,7 +28,7 @@ pub enum Source {
     },
 }
 
-pub fn run(Source::Twemproxy { file, pool }: Source) -> Outcome {
+pub fn run(Source::Twemproxy { file, pool }: Source) -> Result {
     let import = twemproxy::import(&file, pool.as_deref())?;
     for warning in &import.warnings {
         note(format_args!("warning: {warning}"));

@@ -15,12 +15,12 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, Registry, fmt, reload};
 
-use super::Outcome;
+use super::Result;
 use crate::config::{Log, LogFormat};
 
 static INSTALLED: OnceLock<(LogFormat, reload::Handle<LevelFilter, Registry>)> = OnceLock::new();
 
-pub fn start(log: Log) -> Outcome {
+pub fn start(log: Log) -> Result {
     let (level, handle) = reload::Layer::new(log.level);
     let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     let lines = match log.format {

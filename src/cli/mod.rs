@@ -25,7 +25,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 /// How a subcommand ended. An error is printed as it is, so it must name the cause and the fix.
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+type Result<T = (), E = Box<dyn Error>> = std::result::Result<T, E>;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -93,7 +93,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(command: Command) -> Outcome {
+fn run(command: Command) -> Result {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
@@ -117,14 +117,14 @@ fn run(command: Command) -> Outcome {
     outcome
 }
 
-fn completions(shell: Shell) -> Outcome {
+fn completions(shell: Shell) -> Result {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "ringway", &mut script);
     print(&String::from_utf8(script)?)
 }
 
 /// Writes to standard output. Unlike `print!`, it takes no offence at a reader that has seen enough, such as `head`.
-fn print(text: &str) -> Outcome {
+fn print(text: &str) -> Result {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

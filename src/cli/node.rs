@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::remote::{Remote, Target};
 use super::table;
-use super::{Outcome, note, print};
+use super::{Result, note, print};
 use crate::backend::ControlError;
 use crate::text::printable;
 
@@ -118,7 +118,7 @@ struct Flags {
     dry_run: bool,
 }
 
-pub async fn run(Arguments { action, target }: Arguments) -> Outcome {
+pub async fn run(Arguments { action, target }: Arguments) -> Result {
     let mut remote = target.connect().await?;
     let words = |words: &[&str]| Vec::from_iter(words.iter().map(|word| word.to_string()));
     let (mut command, flags) = match action {
@@ -157,7 +157,7 @@ pub async fn run(Arguments { action, target }: Arguments) -> Outcome {
     follow(&target, remote).await
 }
 
-pub fn progress_bar() -> Outcome<ProgressBar> {
+pub fn progress_bar() -> Result<ProgressBar> {
     let style = ProgressStyle::with_template("{prefix:>8} [{bar:30}] {human_pos}/{human_len} keys {msg}")?;
     Ok(ProgressBar::new(0).with_style(style.progress_chars("=> ")))
 }
@@ -171,7 +171,7 @@ pub fn show_progress(bar: &ProgressBar, status: &Value) {
 }
 
 /// Shows the latest change until it ends, and fails if it did.
-pub async fn follow(target: &Target, mut remote: Remote) -> Outcome {
+pub async fn follow(target: &Target, mut remote: Remote) -> Result {
     let bar = progress_bar()?;
     let mut status = poll(target, &mut remote).await?;
     let (id, mut retry) = (status["id"].clone(), Value::Null);
@@ -211,7 +211,7 @@ pub async fn follow(target: &Target, mut remote: Remote) -> Outcome {
     }
 }
 
-async fn poll(target: &Target, remote: &mut Remote) -> Outcome<Value> {
+async fn poll(target: &Target, remote: &mut Remote) -> Result<Value> {
     let started = Instant::now();
     loop {
         match remote.proxy(&["STATUS"]).await {

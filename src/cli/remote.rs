@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 use serde_json::{Number, Value};
 
-use super::Outcome;
+use super::Result;
 use super::flags::Confidential;
 use crate::backend::{Control, ControlError, Handshake};
 use crate::net::{ClientTlsSettings, DialSettings, Dialer, Endpoint};
@@ -50,7 +50,7 @@ impl Target {
         &self.url
     }
 
-    pub async fn connect(&self) -> Outcome<Remote> {
+    pub async fn connect(&self) -> Result<Remote> {
         let Target { url, cacert, cert, key, insecure } = self.clone();
         let tls = ClientTlsSettings { ca: cacert, cert, key, verify: !insecure };
         let dialer = Dialer::new(&DialSettings { connect_timeout: CONNECT_TIMEOUT, tls, ..DialSettings::default() })?;

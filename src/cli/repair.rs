@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::node::{follow, list, number, text};
 use super::remote::Target;
-use super::{Outcome, print};
+use super::{Result, print};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +26,7 @@ pub struct Arguments {
     target: Target,
 }
 
-pub async fn run(Arguments { dry_run, target }: Arguments) -> Outcome {
+pub async fn run(Arguments { dry_run, target }: Arguments) -> Result {
     let mut remote = target.connect().await?;
     if dry_run {
         return print(&findings(&remote.proxy(&["REPAIR", "DRYRUN"]).await?));

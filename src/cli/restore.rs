@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::node::list;
 use super::remote::{Remote, Target};
-use super::{Outcome, print};
+use super::{Result, print};
 use crate::backend::ControlError;
 use crate::migrate::{BackupReader, BackupRecord, Features, FileError, Key, Unsupported};
 use crate::resp::{OwnedRequest, Request};
@@ -57,7 +57,7 @@ struct Summary {
     libraries: Vec<Vec<u8>>,
 }
 
-pub async fn run(Arguments { file, target }: Arguments) -> Outcome {
+pub async fn run(Arguments { file, target }: Arguments) -> Result {
     let failed = |error: RestoreError| format!("cannot restore {}: {error}", file.display());
     let mut reader = BackupReader::open(&file).map_err(|error| failed(error.into()))?;
     let mut remote = target.connect().await?;

@@ -10,7 +10,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info};
 
 use super::flags::{Addresses, Confidential};
-use super::{Outcome, logging};
+use super::{Result, logging};
 use crate::config::{self, Config, ConfigError, MAX_WORKERS, StateLocation};
 use crate::server::{Reloader, Server};
 use crate::topology::Node;
@@ -67,7 +67,7 @@ impl Arguments {
     }
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Arguments) -> Result {
     let mut signals = Signals::listen()?;
     let config = arguments.load()?;
     let has_file = arguments.config.is_some();
@@ -94,7 +94,7 @@ pub async fn run(arguments: Arguments) -> Outcome {
 }
 
 /// Sets up the process for a proxy, and starts it.
-pub async fn start(config: Config, reloader: Option<Reloader>) -> Outcome<Server> {
+pub async fn start(config: Config, reloader: Option<Reloader>) -> Result<Server> {
     logging::start(config.log)?;
     let open_files = raise_open_file_limit();
     info!(version = %env!("CARGO_PKG_VERSION"), workers = config.workers, state = %config.state, open_files, "starting");
@@ -110,7 +110,7 @@ pub async fn start(config: Config, reloader: Option<Reloader>) -> Outcome<Server
 }
 
 /// Lets the work in flight finish, unless another signal says not to wait.
-pub async fn drain(server: Server, signals: &mut Signals) -> Outcome {
+pub async fn drain(server: Server, signals: &mut Signals) -> Result {
     info!("stopping");
     tokio::select! {
         () = server.shutdown() => Ok(()),

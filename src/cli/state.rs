@@ -7,7 +7,7 @@ use std::str::FromStr;
 use clap::{Subcommand, ValueHint};
 
 use super::flags::Confidential;
-use super::{Outcome, print};
+use super::{Result, print};
 use crate::config::{Config, EtcdAddress, StateLocation};
 use crate::server;
 use crate::topology::{Access, Document, FileStore, Record, Snapshot, Store, StoreError};
@@ -41,7 +41,7 @@ pub enum Action {
     },
 }
 
-pub async fn run(Action::Move { file, to, config, keep }: Action) -> Outcome {
+pub async fn run(Action::Move { file, to, config, keep }: Action) -> Result {
     let mut config = config.map(|path| Config::read(&path)).transpose()?.unwrap_or_default();
     config.state = StateLocation::Etcd(to);
     let file = fs::canonicalize(&file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
@@ -68,7 +68,7 @@ pub async fn run(Action::Move { file, to, config, keep }: Action) -> Outcome {
 }
 
 /// The record goes first: once it is there, the prefix is known to be this fleet's.
-async fn copy(state: &Snapshot, record: &Record, target: &dyn Store) -> Outcome {
+async fn copy(state: &Snapshot, record: &Record, target: &dyn Store) -> Result {
     if !target.swap(Document::Record, 0, state.record.content.to_vec(), None).await? {
         let found = Record::decode(&target.read().await?.record.content, &target.to_string())?.topology;
         if found != record.topology {
@@ -84,7 +84,7 @@ async fn copy(state: &Snapshot, record: &Record, target: &dyn Store) -> Outcome 
     Ok(())
 }
 
-fn retire(file: &Path) -> Outcome<PathBuf> {
+fn retire(file: &Path) -> Result<PathBuf> {
     let retired = file.with_added_extension("moved");
     fs::rename(file, &retired).map_err(|error| format!("cannot rename {}: {error}; remove it", file.display()))?;
     // There is no such file unless a rule was set.

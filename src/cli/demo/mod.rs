@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::flags::Addresses;
 use super::serve::{self, Signals};
-use super::{Outcome, print};
+use super::{Result, print};
 use crate::config::{Config, StateLocation};
 use crate::hotkeys::{ClampRule, Scope};
 use crate::net::{Endpoint, Host, ListenAddress, NodeAddress};
@@ -43,7 +43,7 @@ pub struct Arguments {
     traffic: bool,
 }
 
-pub async fn run(arguments: Arguments) -> Outcome {
+pub async fn run(arguments: Arguments) -> Result {
     let mut signals = Signals::listen()?;
     let (nodes, server, spare) = tokio::select! {
         started = start(&arguments) => started?,
@@ -60,7 +60,7 @@ pub async fn run(arguments: Arguments) -> Outcome {
     serve::drain(server, &mut signals).await
 }
 
-async fn start(arguments: &Arguments) -> Outcome<(Nodes, Server, Node)> {
+async fn start(arguments: &Arguments) -> Result<(Nodes, Server, Node)> {
     let nodes = Nodes::start(usize::from(arguments.nodes) + 1).await?;
     let mut config =
         Config { state: StateLocation::File(nodes.directory().join("ringway.state")), ..Config::default() };

@@ -11,7 +11,7 @@ use std::{env, io};
 use tempfile::TempDir;
 
 use crate::backend::{Control, ControlError, Handshake};
-use crate::cli::Outcome;
+use crate::cli::Result;
 use crate::net::{Dialer, Endpoint};
 
 /// Each server program, with its command-line client.
@@ -37,7 +37,7 @@ struct Server {
 
 impl Nodes {
     /// Starts `count` servers on free loopback ports, and waits until they answer.
-    pub async fn start(count: usize) -> Outcome<Nodes> {
+    pub async fn start(count: usize) -> Result<Nodes> {
         let (program, client_program) = find_program().ok_or(
             "the demo needs redis-server or valkey-server on PATH; install one, \
              as with `apt install redis-server` or `brew install redis`",
@@ -107,7 +107,7 @@ impl Server {
         Ok(Server { process, address, log })
     }
 
-    async fn wait_until_ready(&mut self) -> Outcome {
+    async fn wait_until_ready(&mut self) -> Result {
         let deadline = Instant::now() + START_TIMEOUT;
         let (dialer, endpoint, handshake) = (Dialer::default(), self.address.into(), Handshake::default());
         while self.process.try_wait()?.is_none() && Instant::now() < deadline {

@@ -15,7 +15,7 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::Outcome;
+use super::Result;
 use super::hotkeys::{By, Ranking};
 use super::remote::{Remote, Target};
 use super::serve::Signals;
@@ -41,7 +41,7 @@ pub struct Arguments {
     target: Target,
 }
 
-pub async fn run(Arguments { ranking, target }: Arguments) -> Outcome {
+pub async fn run(Arguments { ranking, target }: Arguments) -> Result {
     if !io::stdout().is_terminal() {
         return Err("`ringway top` needs a terminal; `ringway hotkeys` prints the report once".into());
     }
@@ -67,7 +67,7 @@ async fn interact(
     mut model: Model,
     mut readings: mpsc::Receiver<Result<Reading, String>>,
     choice: watch::Sender<Ranking>,
-) -> Outcome {
+) -> Result {
     let (sender, mut events) = mpsc::channel(16);
     thread::Builder::new()
         .name("keyboard".into())
@@ -123,7 +123,7 @@ async fn poll(
     }
 }
 
-async fn read(remote: &mut Remote, ranking: Ranking) -> Outcome<Reading> {
+async fn read(remote: &mut Remote, ranking: Ranking) -> Result<Reading> {
     let reading = async {
         Ok(Reading {
             keys: serde_json::from_value(ranking.fetch(remote, model::KEYS).await?)?,
