@@ -6,7 +6,7 @@ use axum::routing::get;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 17] = [
+const FILES: [(&str, &str, &str); 18] = [
     ("/", "text/html; charset=utf-8", include_str!("assets/index.html")),
     ("/style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
     ("/icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
@@ -21,6 +21,7 @@ const FILES: [(&str, &str, &str); 17] = [
     ("/format.js", SCRIPT, include_str!("assets/format.js")),
     ("/keys.js", SCRIPT, include_str!("assets/keys.js")),
     ("/nodes.js", SCRIPT, include_str!("assets/nodes.js")),
+    ("/scripts.js", SCRIPT, include_str!("assets/scripts.js")),
     ("/tiles.js", SCRIPT, include_str!("assets/tiles.js")),
     ("/resize.js", SCRIPT, include_str!("assets/resize.js")),
     ("/ring.js", SCRIPT, include_str!("assets/ring.js")),

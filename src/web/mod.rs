@@ -10,6 +10,7 @@ mod overview;
 mod probes;
 mod process;
 mod ring;
+mod scripts;
 
 use std::sync::Arc;
 

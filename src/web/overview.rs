@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Site;
 use super::history::{History, Traffic};
-use super::keys;
+use super::{keys, scripts};
 use crate::admin::hot::Reach;
 use crate::frontend::Proxy;
 use crate::hotkeys::Order;
@@ -53,6 +53,7 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
         Proxies::All => Reach::AllProxies,
     };
     let mut keys = keys::report(&site.admin, order, reach).await;
+    let scripts = scripts::slowest(proxy).await;
     let settings = &site.admin.config().hotkeys;
     let peers = site.admin.membership.peers().into_iter().map(|it| {
         json!({"address": it.peer.address, "epoch": it.peer.epoch, "coordinator": it.is_elected, "self": it.is_self, "silent": proxy.hot_keys().peers.is_silent(&it.link_name, Instant::now())})
@@ -79,6 +80,7 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
         "nodes": nodes(proxy, &history),
         "tracking": {"on": settings.track, "window_s": settings.window.as_secs(), "threshold": settings.threshold},
         "keys": keys,
+        "scripts": scripts,
         "resize": resizer.status(),
     }))
 }

@@ -59,6 +59,7 @@
  * @property {number} hold_us
  */
 
+/** @typedef {{name: string, db: number, way: string, calls: number, advice: string}} Script */
 /** @typedef {{id: string, started_at: number, keys: string[], waiting_for: string}} Doubt */
 
 /**
@@ -80,6 +81,7 @@
  * @property {RedisNode[]} nodes
  * @property {{on: boolean, window_s: number, threshold: number}} tracking
  * @property {Key[]} keys
+ * @property {Script[]} scripts
  * @property {Resize} resize
  */
 

@@ -10,6 +10,7 @@ import { showNodes } from "./nodes.js";
 import { recall, remember } from "./preferences.js";
 import { showResize } from "./resize.js";
 import { showArcs, showRing } from "./ring.js";
+import { showScripts } from "./scripts.js";
 import { showTiles } from "./tiles.js";
 
 const PERIOD_MS = 1000;
@@ -35,7 +36,7 @@ async function refresh() {
   if (news instanceof Error) return showFailure(news);
 
   // The nodes come first, since they get their colours in the order in which they are met.
-  for (const show of [showNodes, showSummary, showTiles, showKeys, showResize]) show(news.overview);
+  for (const show of [showNodes, showSummary, showTiles, showKeys, showResize, showScripts]) show(news.overview);
   if (news.ring) showArcs(news.ring);
   showRing(news.overview);
   [drawn, lastSeen] = [news.layout, new Date()];
