@@ -17,6 +17,10 @@ use crate::topology::{Job, Layout, Membership, Node, PausedKeys, Phase, Record, 
 /// so clients see errors only when it does not.
 pub const VERDICT_GRACE: Duration = Duration::from_secs(1);
 
+/// A copy stores its progress all the time. If none is heard of for this long, its proxy or the store is in trouble, and
+/// writers have nothing to wait for.
+const MAX_SILENT_PAUSE: Duration = Duration::from_secs(10);
+
 const CANCEL_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Follower {
@@ -56,7 +60,7 @@ impl Follower {
             if let Some(hold) = self.hold {
                 self.await_verdict(hold).await;
             }
-            self.next_step().await;
+            self.await_step(MAX_SILENT_PAUSE).await;
             self.catch_up().await;
         }
     }
@@ -74,7 +78,7 @@ impl Follower {
     async fn obey(&mut self, record: &Record) -> Result<(), ring::Error> {
         self.serve(&record.topology).await?;
         let open = record.change.as_ref().filter(|change| transitions::is_open(&change.phase));
-        self.pause(open.map(|change| change.paused.clone()).unwrap_or_default()).await;
+        self.pause(paused_keys(record)).await;
         let mut drained = true;
         match open.map(|change| (&change.to, &change.phase)) {
             None => self.stand_down().await,
@@ -167,22 +171,41 @@ impl Follower {
     }
 
     /// Returns once the hold is known to be committed or cancelled. No proxy depends on the elected one to end it.
-    async fn await_verdict(&self, hold: Hold) {
+    async fn await_verdict(&mut self, hold: Hold) {
         if timeout_at(hold.since + hold.budget, self.next_step()).await.is_ok() {
             return;
         }
-        let mut verdict = std::pin::pin!(async {
-            tokio::select! {
-                () = self.next_step() => {}
-                () = self.cancel() => {}
-            }
-        });
-        if timeout(VERDICT_GRACE, &mut verdict).await.is_err() {
+        if timeout(VERDICT_GRACE, self.verdict()).await.is_err() {
             tracing::warn!("cannot learn whether the cut-over happened; moving keys fail until the store answers");
             if let Some(next) = &self.prepared {
                 self.data_path.leave_undecided(next.clone()).await;
             }
-            verdict.await;
+            self.pause(PausedKeys::default()).await;
+            self.verdict().await;
+        }
+    }
+
+    async fn verdict(&self) {
+        tokio::select! {
+            () = self.next_step() => {}
+            () = self.cancel() => {}
+        }
+    }
+
+    /// Waits for the next step. Meanwhile writers wait only while the record has changed within `max_silence`.
+    async fn await_step(&mut self, max_silence: Duration) {
+        let membership = self.membership.clone();
+        loop {
+            let seen = membership.state().view().record.clone();
+            if seen.step != self.step {
+                return;
+            }
+            self.pause(paused_keys(&seen)).await;
+            let mut news = std::pin::pin!(membership.state().until(|view| !Arc::ptr_eq(&view.record, &seen)));
+            if timeout(max_silence, &mut news).await.is_err() {
+                self.pause(PausedKeys::default()).await;
+                news.await;
+            }
         }
     }
 
@@ -201,6 +224,10 @@ impl Follower {
     async fn next_step(&self) {
         self.membership.state().until(|view| view.record.step != self.step).await;
     }
+}
+
+fn paused_keys(record: &Record) -> PausedKeys {
+    record.change.as_ref().map(|change| change.paused.clone()).unwrap_or_default()
 }
 
 /// A topology that takes every key away from its node, as a backup does for the purposes of the brake.

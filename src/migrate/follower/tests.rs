@@ -157,3 +157,16 @@ async fn writers_that_were_made_to_wait_go_on_only_once_the_new_topology_is_serv
     scene.store(|record| transitions::commit(record, hold, "")).await;
     assert_eq!(scene.follow().await, ["release 2", "resume"]);
 }
+
+#[tokio::test]
+async fn writers_do_not_wait_for_a_copy_that_is_no_longer_heard_of() {
+    let (mut scene, mut paused) = (Scene::new(Recorder::default()).await, PausedKeys::default());
+    paused.add(b"key", b"key");
+    scene.store(|record| transitions::pause(record, &paused)).await;
+    assert_eq!(scene.follow().await, ["pause", "prepare 2"]);
+    let mut calls = scene.recorder.calls.subscribe();
+    tokio::select! {
+        () = scene.follower.await_step(Duration::from_millis(1)) => panic!("there was no step"),
+        calls = calls.wait_for(|calls| !calls.is_empty()) => assert_eq!(*calls.unwrap(), ["resume"]),
+    }
+}
