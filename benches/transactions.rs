@@ -17,9 +17,10 @@ const RANDOM: &str = "key:__rand_int__";
 
 /// Requests a second, and the median and 99th percentile of their times in milliseconds.
 type Figures = [f64; 3];
+type Measure<'a> = &'a dyn Fn(&Proxy) -> Figures;
 
 fn load(proxy: &Proxy, clients: usize, requests: usize, command: &str) -> Figures {
-    let mut benchmark = redis_tool("redis-benchmark", proxy.port());
+    let mut benchmark = redis_tool("benchmark", proxy.port());
     benchmark.args(format!("--csv -r 1000000 -c {clients} -n {requests} {command}").split(' '));
     let report = run(benchmark).success();
     let fields = Vec::from_iter(report.lines().last().unwrap().split(',').map(|field| field.trim_matches('"')));
@@ -57,7 +58,7 @@ fn main() {
             load(proxy, 1, 500, "GET bystander")
         })
     };
-    let cases: [(&str, &dyn Fn(&Proxy) -> Figures); 4] = [
+    let cases: [(&str, Measure); 4] = [
         ("MSET of 10 keys, 50 clients", &|proxy| load(proxy, 50, 30_000, &mset(RANDOM, 10))),
         ("The same, one client", &|proxy| load(proxy, 1, 4000, &mset(RANDOM, 10))),
         ("The same, 50 clients with one key in common", &|proxy| load(proxy, 50, 6000, &mset("in0", 10))),

@@ -42,7 +42,8 @@ pub struct Cut {
 }
 
 /// A queued command's reply, or the plan that is still to be carried out for it.
-pub type Outstanding = Result<Value, Plan>;
+pub type Outstanding = Result<Value, Box<Plan>>;
+type Assembled = Result<Vec<Outstanding>>;
 
 impl Cut {
     pub fn add(&mut self, work: Result<Work>, command: Command, nodes: &Nodes) {
@@ -176,7 +177,7 @@ impl Cut {
         self,
         nodes: &Nodes,
         limits: Bounds,
-    ) -> Result<(Vec<Part>, impl FnOnce(&[Frame]) -> Result<Vec<Outstanding>> + use<>)> {
+    ) -> Result<(Vec<Part>, impl FnOnce(&[Frame]) -> Assembled + use<>)> {
         let mut steps = Steps::new(nodes.db);
         let places = Vec::from_iter(
             self.items.iter().map(|item| steps.add(if let Item::Blind(sends) = item { sends } else { &[] })),
@@ -220,7 +221,7 @@ pub fn targets<'a>(nodes: &Nodes, commands: impl Iterator<Item = Command<'a>>, g
 fn assemble(pieces: Vec<Piece>, outputs: Vec<Output>) -> Vec<Outstanding> {
     let value = |(piece, output)| {
         let result = match (piece, output) {
-            (Piece::Afterwards(plan), _) => return Err(plan),
+            (Piece::Afterwards(plan), _) => return Err(Box::new(plan)),
             (Piece::Ready(result), _) => result,
             (Piece::Merged(finish), Output::Replies(replies)) => {
                 finish(&Vec::from_iter(replies.iter().map(Reply::frame).map(Ok)))

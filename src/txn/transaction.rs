@@ -23,6 +23,9 @@ use crate::resp::requests::{DISCARD, PING};
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 const FIRST_PATIENCE: Duration = Duration::from_millis(150);
 
+/// A field of a node's record, with its value.
+type Field = (NodeId, Vec<u8>, Vec<u8>);
+
 /// What a transaction is about, besides its marks.
 pub trait Subject {
     /// The names of its keys, for an operator.
@@ -69,7 +72,7 @@ pub struct Transaction<'a, C> {
     program: RefCell<Option<Vec<u8>>>,
     /// The nodes that may have a record, and their fields besides the header and the part.
     recorded: RefCell<Vec<NodeId>>,
-    fields: RefCell<Vec<(NodeId, Vec<u8>, Vec<u8>)>>,
+    fields: RefCell<Vec<Field>>,
     /// What has made it impossible to go on, whatever its body makes of the error.
     failure: RefCell<Option<Error>>,
 }
@@ -142,7 +145,7 @@ impl<'a, C: Cluster> Transaction<'a, C> {
     }
 
     /// Goes on, under this transaction's claim, with the one that has these records.
-    pub(super) fn take_over(&mut self, id: u64, header: Header, fields: Vec<(NodeId, Vec<u8>, Vec<u8>)>) {
+    pub(super) fn take_over(&mut self, id: u64, header: Header, fields: Vec<Field>) {
         (self.id, self.stage) = (id, Stage::Committed.into());
         self.recorded.replace(header.nodes.iter().copied().filter(|node| self.claim.nodes.contains(node)).collect());
         self.header.replace(header);

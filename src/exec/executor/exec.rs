@@ -159,7 +159,7 @@ impl Executor {
                 async |plan| self.start(plan, command, nodes, Turn::InTransaction)?.run(nodes, command.request).await;
             replies.push(match reply {
                 Ok(reply) => reply,
-                Err(plan) => run(plan).await.unwrap_or_else(Value::from),
+                Err(plan) => run(*plan).await.unwrap_or_else(Value::from),
             });
         }
         if commands.clone().any(|command| matches!(command.spec.serve, Serve::Client(_))) {

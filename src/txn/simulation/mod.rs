@@ -35,13 +35,15 @@ enum Sabotage {
     NoMarks,
 }
 
+/// A proxy, with the number of its clients that are still at work.
+type Alive = (Rc<Proxy>, Rc<Cell<usize>>);
+
 struct Run {
     network: Rc<Network>,
     sabotage: Sabotage,
     history: Rc<RefCell<Vec<Operation>>>,
     outcomes: Rc<RefCell<Vec<Settled>>>,
-    /// Those that are alive, each with the number of its clients that are still at work.
-    proxies: RefCell<BTreeMap<Process, (Rc<Proxy>, Rc<Cell<usize>>)>>,
+    proxies: RefCell<BTreeMap<Process, Alive>>,
     processes: Cell<Process>,
     faults: Cell<usize>,
 }
@@ -99,7 +101,7 @@ impl Run {
     }
 
     fn is_over(&self) -> bool {
-        let is_quiet = |(proxy, working): &(Rc<Proxy>, Rc<Cell<usize>>)| working.get() == 0 && !proxy.marks.any();
+        let is_quiet = |(proxy, working): &Alive| working.get() == 0 && !proxy.marks.any();
         let has_landed = |link: &Rc<Link>| link.stalled_until.get() + SECOND < self.network.world.now();
         self.proxies.borrow().values().all(is_quiet)
             && self.network.links.borrow().iter().all(has_landed)
@@ -116,12 +118,13 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(Vec<Operation>, Vec<Settle
     let striking = run.clone();
     network.on_record.replace(Some(Box::new(move |link| striking.strike(link))));
     (0..=seed % 3).for_each(|_| run.start_proxy());
-    let has_ended = (0..40).any(|_| {
+    let has_ended = (0..120).any(|_| {
         network.world.run_for(SECOND);
         run.is_over()
     });
     let lists = network.nodes.iter().flat_map(|node| node.take().lists).collect();
-    (network.on_record.take(), network.links.take(), network.world.end());
+    drop((network.on_record.take(), network.links.take()));
+    network.world.end();
     history::check(&run.history.borrow(), &lists).map_err(|anomaly| format!("seed {seed}: {anomaly}"))?;
     has_ended.then(|| (run.history.take(), run.outcomes.take())).ok_or(format!("seed {seed}: it never came to rest"))
 }

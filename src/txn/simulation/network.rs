@@ -15,11 +15,13 @@ use crate::resp::{Reply, write};
 const TIMEOUT: u64 = 2 * SECOND;
 const MAX_QUEUED: usize = 4096;
 
+type Hook = Box<dyn Fn(&Rc<Link>)>;
+
 pub struct Network {
     pub world: World,
     pub nodes: [RefCell<Node>; 3],
-    /// Called with the sender and the node before a node runs a request that changes a record.
-    pub on_record: RefCell<Option<Box<dyn Fn(&Rc<Link>)>>>,
+    /// Called with the link before a node runs a request that changes a record.
+    pub on_record: RefCell<Option<Hook>>,
     pub links: RefCell<Vec<Rc<Link>>>,
 }
 

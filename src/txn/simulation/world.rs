@@ -17,10 +17,12 @@ pub const SECOND: u64 = 1000 * MILLISECOND;
 /// Tasks stop and die by process. Those of process 0, the nodes and the network, never do.
 pub type Process = usize;
 
+type Task = (Process, LocalBoxFuture<'static, ()>);
+
 pub struct World {
     now: Cell<u64>,
     random: RefCell<fastrand::Rng>,
-    tasks: RefCell<Vec<Option<(Process, LocalBoxFuture<'static, ()>)>>>,
+    tasks: RefCell<Vec<Option<Task>>>,
     ready: Arc<Mutex<BTreeSet<usize>>>,
     timers: RefCell<BTreeMap<u64, Vec<Waker>>>,
     /// Until when each process is frozen, which for a dead one is for ever.

@@ -10,6 +10,7 @@ use super::history::{Ending, Operation, check};
 use super::{three_nodes, wait_until_no_records, when_served};
 use crate::availability::etcd::Etcd;
 use crate::support::command::Command;
+use crate::support::wait::eventually_some;
 use crate::support::{Client, Proxy, Redis, Reply, eventually};
 
 const CLIENTS: u64 = 6;
@@ -25,6 +26,8 @@ const APPEND: &str = "local replies = {}
     return replies";
 /// With the first the script's keys are known, and with the second it takes its whole database.
 const SCRIPTS: [&str; 2] = ["KEYS", "{unpack(KEYS)}"];
+/// A busy machine must not keep a resize from cutting over.
+const PATIENT: &str = "resize: {hold_budget: 2s}";
 
 #[derive(Default)]
 struct Recorder {
@@ -56,7 +59,7 @@ impl Recorder {
 
     fn work(&self, address: &str, mut random: fastrand::Rng) {
         while !self.stop.load(SeqCst) {
-            let Ok(mut client) = Client::try_connect(address) else { continue };
+            let mut client = eventually_some("the proxy listens", || Client::try_connect(address).ok());
             while !self.stop.load(SeqCst) && self.operate(&mut client, &mut random).is_ok() {}
         }
     }
@@ -133,7 +136,7 @@ fn resize(proxy: &Proxy, spare: &Redis, round: usize) {
 
 fn through_one_proxy(yaml: &str) -> Result<(), String> {
     let (nodes, spare, recorder) = (three_nodes(), Redis::start(), Recorder::default());
-    let mut proxy = Proxy::over(nodes.iter().map(Redis::address)).yaml(yaml).start();
+    let mut proxy = Proxy::over(nodes.iter().map(Redis::address)).yaml(&format!("{yaml}\n{PATIENT}")).start();
     recorder.record(&[proxy.address()], || {
         for round in 0..rounds() {
             for node in &nodes {
@@ -161,7 +164,11 @@ fn the_checker_finds_fault_with_split() {
 #[test]
 fn three_proxies_are_serialisable_in_real_time_under_kills_freezes_and_resizes() {
     let (nodes, spare, recorder, etcd) = (three_nodes(), Redis::start(), Recorder::default(), Etcd::start());
-    let start = || Proxy::over(nodes.iter().map(Redis::address)).yaml(&format!("state: {}", etcd.url())).start();
+    let start = || {
+        Proxy::over(nodes.iter().map(Redis::address))
+            .yaml(&format!("state: {}\netcd: {{lease: 4s}}\n{PATIENT}", etcd.url()))
+            .start()
+    };
     let mut proxies = [start(), start(), start()];
     recorder.record(&proxies.each_ref().map(Proxy::address), || {
         for round in 0..rounds() {

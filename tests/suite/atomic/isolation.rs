@@ -48,7 +48,9 @@ fn a_race_for_one_msetnx_has_one_winner() {
     let replies =
         scope(|threads| [0, 1, 2, 3].map(|racer| threads.spawn(move || race(racer))).map(|it| it.join().unwrap()));
     for round in 0..50 {
-        let winners = Vec::from_iter((0..4).filter(|&racer| replies[racer][round] != 0).map(|racer| racer.to_string()));
+        let winners = Vec::from_iter(
+            replies.iter().zip(0..).filter(|(own, _)| own[round] != 0).map(|(_, racer)| racer.to_string()),
+        );
         assert_eq!(
             fleet.client().call(format!("MGET {{in0}}{round} {{in1}}{round}")).texts(),
             [&winners[..], &winners].concat()
