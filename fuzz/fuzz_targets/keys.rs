@@ -34,7 +34,7 @@ fuzz_target!(|data: &[u8]| {
                     assert!(!SPECS.iter().any(|spec| !spec.name.contains('|') && request.is(0, spec.name)));
                 }
             }
-            assert!(!rejection.message(request).iter().any(|byte| b"\r\n".contains(byte)));
+            assert!(!rejection.error(request).text().iter().any(|byte| b"\r\n".contains(byte)));
         }
     }
 });

@@ -26,7 +26,10 @@ fuzz_target!(|source: &[u8]| {
         analysis.footprint(Some(b"get")).keys(Params::of(request.view()).unwrap(), |_| {});
     }
     // A longer source can nest more deeply than the reader follows, and Lua takes a NUL for part of some tokens.
-    if source.len() < 100 && !source.contains(&0) && LUA.with(|lua| lua.load(source).set_mode(ChunkMode::Text).into_function().is_ok()) {
+    if source.len() < 100
+        && !source.contains(&0)
+        && LUA.with(|lua| lua.load(source).set_mode(ChunkMode::Text).into_function().is_ok())
+    {
         assert!(syntax::parse(source).is_ok());
     }
 });

@@ -2,6 +2,8 @@
 
 #[path = "../../src/command/mod.rs"]
 pub mod command;
+#[path = "../../src/error/mod.rs"]
+pub mod error;
 #[path = "../../src/glob.rs"]
 pub mod glob;
 #[path = "../../src/resp/mod.rs"]

@@ -1,7 +1,7 @@
 use super::cursor::Position;
 use super::*;
 use crate::command::{OwnedCommand, Table};
-use crate::error::{Unsplittable, Usage};
+use crate::error::Usage;
 use crate::resp::OwnedRequest;
 use crate::resp::requests::request;
 use crate::topology::{Node, Topology};
@@ -74,9 +74,16 @@ fn a_blocking_command_does_not_block_inside_multi() {
 }
 
 #[test]
-fn a_script_runs_on_one_node() {
-    let refusal = Error::CrossNode { command: "eval", why: Unsplittable::Never };
-    assert_eq!(planned("EVAL body 2 in0 in1").unwrap_err(), refusal);
+fn a_script_runs_where_the_keys_that_it_touches_allow() {
+    for (call, way) in [
+        ("redis.call('del',KEYS[2]) 2 in0 in1", scripts::Way::Direct),
+        ("redis.call('del',KEYS[1]:sub(1)) 1 {in0}a", scripts::Way::Guarded),
+        ("redis.call('del',unpack(KEYS)) 2 in0 in1", scripts::Way::Transaction),
+        ("redis.call('del',KEYS[1]:sub(1)) 1 in0", scripts::Way::Database),
+    ] {
+        let plan = planned(&format!("EVAL {call}")).unwrap();
+        assert_eq!(Vec::from_iter(plan.calls().map(|(_, call)| call.way)), [way], "{call}");
+    }
 }
 
 #[test]
