@@ -43,7 +43,8 @@ pub struct Cut {
 
 /// A queued command's reply, or the plan that is still to be carried out for it.
 pub type Outstanding = Result<Value, Box<Plan>>;
-type Assembled = Result<Vec<Outstanding>>;
+/// Puts the nodes' replies back in the queue's order.
+type Assemble = Box<dyn FnOnce(&[Frame]) -> Result<Vec<Outstanding>>>;
 
 impl Cut {
     pub fn add(&mut self, work: Result<Work>, command: Command, nodes: &Nodes) {
@@ -173,11 +174,7 @@ impl Cut {
         self.pieces.push(piece);
     }
 
-    fn cut_by_node(
-        self,
-        nodes: &Nodes,
-        limits: Bounds,
-    ) -> Result<(Vec<Part>, impl FnOnce(&[Frame]) -> Assembled + use<>)> {
+    fn cut_by_node(self, nodes: &Nodes, limits: Bounds) -> Result<(Vec<Part>, Assemble)> {
         let mut steps = Steps::new(nodes.db);
         let places = Vec::from_iter(
             self.items.iter().map(|item| steps.add(if let Item::Blind(sends) = item { sends } else { &[] })),
@@ -203,7 +200,7 @@ impl Cut {
             };
             Ok(assemble(self.pieces, places.into_iter().map(output).collect()))
         };
-        Ok((parts, finish))
+        Ok((parts, Box::new(finish)))
     }
 }
 
