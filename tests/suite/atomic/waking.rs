@@ -80,3 +80,17 @@ fn however_many_jobs_are_pipelined_none_comes_before_the_script_that_stores_it()
     relays[0].resume();
     assert_eq!((0..25).map(|_| producer.read()).last().unwrap(), 12);
 }
+
+#[test]
+fn waiters_keep_their_order_across_a_resize_and_across_a_transaction_on_their_key() {
+    let mut fleet = Fleet::with(3, "workers: 2\nresize: {hold_budget: 2s}");
+    let (spare, mut waiters) = (fleet.spare(), block(&fleet, &["BLPOP in1 0"; 30]));
+    let mut client = fleet.client();
+    client.ok(format!("PROXY ADD {}", fleet.nodes[spare].address()));
+    eventually("the resize has ended", || *client.call("PROXY STATUS").field("outcome") == "committed");
+    assert_eq!(client.call("DEL in0 in1 in2"), 0);
+    client.call(format!("RPUSH in1 {}", Vec::from_iter((0..30).map(|number| number.to_string())).join(" ")));
+    for (waiter, number) in waiters.iter_mut().zip(0..) {
+        assert_eq!(waiter.read()[1], number.to_string());
+    }
+}
