@@ -60,7 +60,11 @@ impl Recorder {
     fn work(&self, address: &str, mut random: fastrand::Rng) {
         while !self.stop.load(SeqCst) {
             let mut client = eventually_some("the proxy listens", || Client::try_connect(address).ok());
-            while !self.stop.load(SeqCst) && self.operate(&mut client, &mut random).is_ok() {}
+            while !self.stop.load(SeqCst) {
+                if self.operate(&mut client, &mut random).is_err() {
+                    break;
+                }
+            }
         }
     }
 
