@@ -73,7 +73,7 @@ impl Opened {
         self.membership.state().subscribe()
     }
 
-    /// The first arguments for [`super::DataPath::set_link_name`].
+    /// The first arguments for [`super::data_path::DataPath::set_link_name`].
     pub fn link_name(&self) -> (String, Option<Moment>) {
         let lease = self.membership.lease();
         (self.membership.link_name(lease.id), lease.valid_until)

@@ -1,7 +1,7 @@
 //! Locks that a majority of several nodes must agree on.
 //!
 //! A lock is a register, kept by its *voters*: the first five distinct nodes from its token onward. Each command is one
-//! instance of Paxos on it ([`propose`]), and the ballot of a grant is its fence.
+//! instance of Paxos on it ([`propose()`]), and the ballot of a grant is its fence.
 //!
 //! Paxos needs a fixed set of voters that never forget. So votes count only within one *term*, and a node votes only
 //! as the process, and for the ring, that its term began with. After a restart, a failover, a flush or a resize,
