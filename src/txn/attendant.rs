@@ -60,11 +60,19 @@ struct Attendant<'a, L> {
     marks: &'a Marks,
     node: NodeId,
     me: ProxyId,
+    link_number: u64,
 }
 
 /// Runs until the link is of no more use. `link_name` is that of the proxy's links, without their endings.
 pub async fn attend(link: &impl PeerLink, marks: &Marks, name: &Arc<str>, link_name: &str) -> Error {
-    let attendant = Attendant { link, marks, node: NodeId::named(name), me: ProxyId::named(link_name) };
+    let (node, me) = (NodeId::named(name), ProxyId::named(link_name));
+    let link_number = {
+        let mut table = marks.lock();
+        let presence = table.nodes.entry(node).or_default();
+        (presence.me, presence.links) = (me, presence.links + 1);
+        presence.links
+    };
+    let attendant = Attendant { link, marks, node, me, link_number };
     let mut leaving = Leaving { marks, name, cause: None };
     let Err(error) = attendant.run().await;
     leaving.cause = Some(error.to_string().into());
@@ -91,7 +99,6 @@ impl Drop for Leaving<'_> {
 
 impl<L: PeerLink> Attendant<'_, L> {
     async fn run(&self) -> Result<std::convert::Infallible> {
-        self.with(|presence, _| presence.me = self.me);
         let subscribed = [None, Some(self.me)].map(|to| self.link.send(&request(&[b"SUBSCRIBE", &channel(to)])));
         let mut can_hear = true;
         for subscription in subscribed {
@@ -294,7 +301,7 @@ impl<L: PeerLink> Attendant<'_, L> {
     }
 
     fn publish(&self, to: Option<ProxyId>, message: &Message) -> Vec<u8> {
-        request(&[b"PUBLISH", &channel(to), &message.encode(self.me)])
+        request(&[b"PUBLISH", &channel(to), &message.encode(self.me, self.link_number)])
     }
 
     fn with<T>(&self, act: impl FnOnce(&mut Presence, &mut Queue) -> T) -> T {

@@ -55,13 +55,13 @@ impl Marks {
 
     /// Takes in what came on the node's peer link.
     pub fn hear(&self, node: NodeId, payload: &[u8]) {
-        let Some((from, message)) = Message::decode(payload) else { return };
+        let Some((from, link, message)) = Message::decode(payload) else { return };
         let table = &mut *self.lock();
         if let Some(presence) = table.nodes.get_mut(&node).filter(|presence| presence.me != from) {
             if matches!(message, Message::Sync { .. }) {
                 table.greeter.take().into_iter().for_each(Waker::wake);
             }
-            table.outside_marks += u64::from(presence.hear(node, from, message, &mut table.queue));
+            table.outside_marks += u64::from(presence.hear(node, (from, link), message, &mut table.queue));
         }
     }
 

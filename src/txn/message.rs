@@ -36,7 +36,8 @@ pub struct Mark {
 }
 
 impl Message {
-    pub fn encode(&self, from: ProxyId) -> Vec<u8> {
+    /// `link` counts the sender's peer links to the node.
+    pub fn encode(&self, from: ProxyId, link: u64) -> Vec<u8> {
         let (kind, number, marks) = match self {
             Self::Sync { marks, wants_reply } => ("sync", u64::from(*wants_reply), marks.as_slice()),
             Self::Mark(mark) => ("mark", 0, std::slice::from_ref(mark)),
@@ -44,14 +45,15 @@ impl Message {
             Self::Release(transaction) => ("release", *transaction, &[][..]),
             Self::Beat => ("beat", 0, &[][..]),
         };
-        let head = Writer::new(5).number(VERSION).number(from.0).bytes(kind.as_bytes()).number(number);
+        let head = Writer::new(6).number(VERSION).number(from.0).number(link).bytes(kind.as_bytes()).number(number);
         head.list(marks.iter().map(Mark::encode)).0
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<(ProxyId, Self)> {
+    pub fn decode(bytes: &[u8]) -> Option<(ProxyId, u64, Self)> {
         let mut fields = Reader::new(bytes);
         fields.number().filter(|version| *version == VERSION)?;
-        let (from, kind, number) = (ProxyId(fields.number()?), fields.bytes()?, fields.number()?);
+        let (from, link) = (ProxyId(fields.number()?), fields.number()?);
+        let (kind, number) = (fields.bytes()?, fields.number()?);
         let mut marks = fields.list()?.into_iter().map(Mark::decode).collect::<Option<Vec<_>>>()?;
         let message = match kind {
             b"sync" => Self::Sync { marks, wants_reply: number != 0 },
@@ -61,7 +63,7 @@ impl Message {
             b"beat" => Self::Beat,
             _ => return None,
         };
-        Some((from, message))
+        Some((from, link, message))
     }
 }
 

@@ -20,7 +20,8 @@ const LOOK_EVERY: u32 = 20;
 #[derive(Default)]
 pub struct Presence {
     pub me: ProxyId,
-    /// Counts the times that this proxy has joined.
+    /// Counts this proxy's peer links, and the times that it has joined.
+    pub links: u64,
     pub term: u64,
     /// The others know of it, it knows their marks, and it has read the node's records.
     pub is_joined: bool,
@@ -40,6 +41,8 @@ pub struct Presence {
 
 #[derive(Default)]
 struct Peer {
+    /// The number of the latest of its peer links that has been heard.
+    link: u64,
     /// Its marks are known.
     is_synced: bool,
     silence: u32,
@@ -119,7 +122,7 @@ impl Presence {
         self.is_joined = false;
         self.outbox.clear();
         self.peers.retain(|peer, _| self.foreign.keys().any(|(owner, _)| owner == peer));
-        self.peers.values_mut().for_each(|peer| *peer = Peer::default());
+        self.peers.values_mut().for_each(|peer| *peer = Peer { link: peer.link, ..Peer::default() });
         for foreign in self.foreign.values_mut() {
             foreign.stage = Stage::Waiting;
             queue[foreign.entry].doubt = Some(name.clone());
@@ -138,8 +141,13 @@ impl Presence {
     }
 
     /// Returns whether the message brought a mark.
-    pub fn hear(&mut self, node: NodeId, from: ProxyId, message: Message, queue: &mut Queue) -> bool {
+    pub fn hear(&mut self, node: NodeId, (from, link): (ProxyId, u64), message: Message, queue: &mut Queue) -> bool {
         let peer = self.peers.entry(from).or_default();
+        // A node may still run what was sent on a link that has been given up.
+        if link < peer.link {
+            return false;
+        }
+        peer.link = link;
         (peer.silence, peer.is_being_examined) = (0, false);
         let mut brings_marks = false;
         match message {

@@ -131,7 +131,7 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(Vec<Operation>, Vec<Settle
 
 #[test]
 fn every_history_is_one_that_a_single_redis_could_have_made() {
-    let seeds = std::env::var("RINGWAY_SEEDS").unwrap_or("0..60".into());
+    let seeds = std::env::var("RINGWAY_SEEDS").unwrap_or("180..280".into());
     let (first, end) = seeds.split_once("..").unwrap();
     let runs = (first.parse().unwrap()..end.parse().unwrap()).map(|seed| simulate(seed, Sabotage::None).unwrap());
     let (histories, outcomes): (Vec<_>, Vec<_>) = runs.unzip();
