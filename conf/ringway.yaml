@@ -27,7 +27,7 @@ ring:
   groups:                   # keys that match a group's globs live together
     bullmq: ["bull:*"]
     rq: ["rq:*"]
-  whole_databases: []       # each database listed lives on one node, as Celery needs
+  whole_databases: []       # each database listed lives on one node
 allow_misplaced: false      # serve nodes even though they hold keys that this ring would not find
 
 database: 0                 # where a client starts, before any SELECT
