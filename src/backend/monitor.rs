@@ -1,6 +1,7 @@
 //! Health checks. Only a node's monitor calls it up or down, or lets a new process serve; links merely ask it to look.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
@@ -151,7 +152,7 @@ impl<O: Observer> Monitor<'_, O> {
 
     /// Pings over one connection until that fails, a link meets another process, or the links get another name.
     async fn keep_pinging(&self, control: &mut Control, name: &str) -> Result<(), Trouble> {
-        let (upstream, mut facts_due) = (self.upstream, Instant::now());
+        let (upstream, mut facts_due, mut quickest) = (self.upstream, Instant::now(), Duration::MAX);
         while upstream.connector.name() == name {
             if upstream.is_doubted() {
                 match (Incarnation::ask(control).await?, upstream.admitted()) {
@@ -169,7 +170,10 @@ impl<O: Observer> Monitor<'_, O> {
                 facts_due = Instant::now() + FACTS_EVERY;
             }
             // A node that answers LOADING or BUSY is up: its clients should hear that from the node itself.
+            let asked = Instant::now();
             control.ask(["PING"]).await?;
+            quickest = quickest.min(asked.elapsed());
+            upstream.round_trip.store(quickest.as_micros() as u64, Relaxed);
             let hello = control.ask(["HELLO"]).await?;
             if hello.is_some_and(|hello| hello.frame().field("role").and_then(|role| role.text()) == Some("replica")) {
                 return Err(Unfit::Replica.into());

@@ -1,6 +1,7 @@
 //! A node as the whole process sees it: how to reach it, whether it is up, and what it has said of itself.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
@@ -69,6 +70,8 @@ pub struct Upstream {
     /// Has the monitor look even while it rests between two attempts to connect.
     pub(super) awaited: Notify,
     pub(super) usage: ArcSwapOption<Usage>,
+    /// The quickest that its monitor has seen on its present connection, in microseconds.
+    pub(super) round_trip: AtomicU64,
     abandoned: Abandoned,
     /// It stands for one of the node's replicas, which is only read.
     is_replica: bool,
@@ -100,6 +103,7 @@ impl Upstream {
             suspected: Notify::new(),
             awaited: Notify::new(),
             usage: ArcSwapOption::empty(),
+            round_trip: AtomicU64::new(0),
             abandoned: Abandoned::default(),
             is_replica: false,
         }
@@ -125,6 +129,11 @@ impl Upstream {
     /// `None` while the node is down, or if it forbids `INFO`.
     pub fn usage(&self) -> Option<Usage> {
         self.usage.load().as_deref().copied().filter(|_| self.is_up())
+    }
+
+    /// How long a reply takes when nothing queues.
+    pub fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.round_trip.load(Relaxed))
     }
 
     /// Stands for the server process behind the node, and is the same in every proxy. It has changed before any link

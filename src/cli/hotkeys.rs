@@ -50,7 +50,7 @@ pub enum By {
     /// Commands a second
     #[default]
     Rate,
-    /// Bytes of replies a second
+    /// Bytes of requests and replies a second
     Bytes,
     /// A count that fades slowly, and so remembers keys that have cooled
     LongTerm,
@@ -75,8 +75,7 @@ impl Ranking {
 pub struct HotKey {
     name: String,
     pub db: u32,
-    /// Absent if the key was cut.
-    node: Option<String>,
+    node: String,
     pub per_second: u64,
     pub bytes_per_second: u64,
     reads: u64,
@@ -89,6 +88,9 @@ pub struct HotKey {
     pub hot: bool,
     #[serde(deserialize_with = "flag")]
     cacheable: bool,
+    #[serde(deserialize_with = "flag")]
+    pub under_shield: bool,
+    shared: u64,
 }
 
 fn flag<'de, D: Deserializer<'de>>(one_or_zero: D) -> Result<bool, D::Error> {
@@ -101,7 +103,7 @@ impl HotKey {
     }
 
     pub fn node(&self) -> String {
-        printable(self.node.as_deref().unwrap_or("-").as_bytes())
+        printable(self.node.as_bytes())
     }
 
     pub fn write_share(&self) -> String {
@@ -112,7 +114,7 @@ impl HotKey {
         self.cacheable && self.cached > 0
     }
 
-    /// What its clamps and the cache are doing for it.
+    /// What the shield, its clamps and the cache are doing for it.
     pub fn state(&self) -> String {
         let Limits { all, reads, writes } = self.limits;
         let limits = [(all, "/s"), (reads, " reads/s"), (writes, " writes/s")];
@@ -120,6 +122,8 @@ impl HotKey {
         let cache = if self.is_cached() { format!("{} cached", self.share(self.cached)) } else { "cacheable".into() };
         let states = [
             self.hot.then(|| "hot".to_owned()),
+            self.under_shield.then(|| "shielded".to_owned()),
+            (self.under_shield && self.shared > 0).then(|| format!("{} shared", self.share(self.shared))),
             (self.throttled > 0.0).then(|| format!("{} throttled", percent(self.throttled, 1.0))),
             (!limits.is_empty()).then(|| format!("clamp{limits}")),
             self.cacheable.then_some(cache),

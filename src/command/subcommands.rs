@@ -68,7 +68,7 @@ const ALL: &[Subcommand] = &[
     admin(Action::HotKeys, "HOTKEYS", &[
         ("[<count>] [BY RATE|BYTES|LONG_TERM] [ALL]",
             "List the hottest keys. ALL sums over the proxies that share this one's state."),
-        ("STATS", "Describe the tracker, the clamps and the cache."),
+        ("STATS", "Describe the tracker, the shield, the clamps and the cache."),
     ]),
     admin(Action::Clamp, "CLAMP", &[
         ("<glob> <per-second> [READS|WRITES]", "Limit each matching key to so many commands a second."),

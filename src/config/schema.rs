@@ -209,6 +209,7 @@ pub const SLOWLOG: &[Key<SlowlogSettings>] = keys!(|slowlog, value| {
 
 pub const HOTKEYS: &[Key<hotkeys::Settings>] = keys!(|hot, value| {
     "track" => hot.track = value.switch()?,
+    "shield" => hot.shield = value.switch()?,
     "window" => hot.window = value.duration()?,
     "slots" => hot.slots = value.integer()?,
     "decay" => hot.decay = value.unless_off(Value::duration)?,

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::{Shared, join_all};
+use futures_util::future::Shared;
 use tokio::sync::oneshot;
 
 use super::routes::Router;
@@ -66,9 +66,8 @@ pub async fn drain_all(workers: &Mailboxes<Router>, node: NodeId, upstream: &Ups
 fn drain_worker(router: &Rc<Router>, node: NodeId) -> impl Future<Output = ()> + use<> {
     let earlier = router.with_links(node, |links| links.earlier_work());
     async {
-        if let Some((barriers, errands)) = earlier {
-            join_all(barriers).await;
-            errands.await;
+        if let Some(earlier) = earlier {
+            earlier.await;
         }
     }
 }

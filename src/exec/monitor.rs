@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -72,12 +73,20 @@ impl Monitors {
     }
 
     pub fn show(&self, client: &Client, command: Command) {
+        self.show_from(&client.peer, command);
+    }
+
+    /// A command that a script calls.
+    pub fn show_call(&self, command: Command) {
+        self.show_from(&"lua", command);
+    }
+
+    fn show_from(&self, origin: &dyn Display, command: Command) {
         if !self.any() || command.spec.flags.has(Flags::ADMIN) || matches!(command.spec.serve, Serve::Refused(_)) {
             return;
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        let mut line =
-            format!("+{}.{:06} [{} {}]", now.as_secs(), now.subsec_micros(), command.db, client.peer).into_bytes();
+        let mut line = format!("+{}.{:06} [{} {origin}]", now.as_secs(), now.subsec_micros(), command.db).into_bytes();
         for arg in shown_arguments(command.spec, command.request.args()) {
             if line.len() >= MAX_LINE_LEN {
                 line.extend_from_slice(b" ...");

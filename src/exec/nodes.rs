@@ -3,10 +3,12 @@
 use std::rc::Rc;
 
 use super::routes::Routes;
-use super::waiter::{SharedLink, exchange};
+use super::shield::Outbound;
+use super::waiter::{SharedLink, Waiter, exchange};
 use crate::backend::success;
 use crate::command::{Command, Flags};
 use crate::error::{LinkError, Result};
+use crate::plan::Part;
 use crate::resp::requests::request;
 use crate::resp::{Protocol, Reply};
 use crate::session::Client;
@@ -47,7 +49,13 @@ impl Nodes {
         if self.writes {
             links.note_write(&self.client);
         }
-        links.link(self.client.id, protocol, db)
+        links.shared.link(self.client.id, protocol, db)
+    }
+
+    /// Sends a part of the client's command on the link that it has been given for that.
+    pub fn send_part(&self, link: &SharedLink, part: &Part, waiter: Waiter) {
+        let (requests, skip, protocol, db) = (&part.requests[..], part.skip, self.protocol, self.db);
+        self.routes.nodes[part.node].send_on(link, Outbound { waiter, requests, skip, protocol, db });
     }
 
     /// Sends one command to a node at once. An error reply is an `Err`.

@@ -19,7 +19,7 @@ pub struct Pending {
     pub spec: &'static Spec,
     slot: Slot,
     /// The low bits of the worker's time.
-    started: u32,
+    pub started: u32,
     size: u32,
     /// A blocking command has no slot: it neither keeps pushes waiting nor counts as in flight.
     blocks: bool,
@@ -51,10 +51,18 @@ impl Books {
         Pending { client: client.clone(), spec, slot, started, size, blocks, muted: false, admitted }
     }
 
-    /// Microseconds since the command was taken.
+    /// Microseconds since a command was taken.
     #[inline]
-    pub fn age(&self, pending: &Pending) -> u64 {
-        (self.clock.now() as u32).wrapping_sub(pending.started).into()
+    pub fn since(&self, started: u32) -> u64 {
+        (self.clock.now() as u32).wrapping_sub(started).into()
+    }
+
+    #[inline]
+    pub fn answer(&self, pending: Pending, request: &[u8], answer: Result<Frame, &Error>) {
+        match answer {
+            Ok(reply) => self.finish(pending, request, reply),
+            Err(error) => self.fail(pending, request, error),
+        }
     }
 
     /// Passes on a node's reply. `request` is only for the slow log, and may be cut short.
@@ -63,14 +71,14 @@ impl Books {
         if reply.kind() == b'-' {
             self.counters.error(code_of(reply.error().unwrap_or_default()));
         }
-        self.close(pending, request, reply);
+        self.close(pending, request, reply, true);
     }
 
     #[cold]
     pub fn fail(&self, pending: Pending, request: &[u8], error: &Error) {
         self.counters.error(error.code());
         let reply = pending.client.encode(&Value::Error(error.text()));
-        self.close(pending, request, Frame::new(&reply));
+        self.close(pending, request, Frame::new(&reply), matches!(error, Error::Node(_)));
     }
 
     pub fn finish_with(&self, pending: Pending, request: &[u8], result: Result) {
@@ -84,10 +92,11 @@ impl Books {
     }
 
     #[inline(always)]
-    fn close(&self, pending: Pending, request: &[u8], reply: Frame) {
-        let micros = if pending.blocks { 0 } else { self.age(&pending) };
+    fn close(&self, pending: Pending, request: &[u8], reply: Frame, is_from_node: bool) {
+        let micros = if pending.blocks { 0 } else { self.since(pending.started) };
         let Pending { client, spec, slot, size, blocks, muted, admitted, .. } = pending;
-        self.admission.finished(admitted, reply);
+        let request_size = if spec.sole_key { size as usize } else { 0 };
+        self.admission.finished(admitted, is_from_node.then_some((request_size, reply)));
         let bytes = if muted { &[] } else { reply.raw() };
         if blocks {
             client.push(bytes);

@@ -52,7 +52,7 @@ impl Round {
         };
         let waiters = Gathering::waiters(links.len(), loggable(request), self.finish, pending);
         for ((part, link), waiter) in self.parts.iter().zip(links).zip(waiters) {
-            link.send(&part.requests, part.skip, waiter);
+            nodes.send_part(&link, part, waiter);
         }
     }
 

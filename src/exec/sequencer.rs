@@ -19,8 +19,10 @@ use super::pending::{Books, Pending};
 use super::round::Round;
 use super::routes::Routes;
 use super::slowlog::loggable;
+use super::waiter::{Answer, Attempt, Next, Waiter};
 use crate::command::{Command, Flags, PubSub, Serve};
 use crate::error::Result;
+use crate::plan::Part;
 use crate::resp::Protocol;
 use crate::session::{Activity, Client, Pause, Writing};
 use crate::txn::{Marks, Scope, Target};
@@ -32,6 +34,7 @@ const MAX_ORDERED_WAKE_UPS: usize = 8;
 pub enum Sending {
     Forward(usize),
     Round(Round),
+    Attempt(Part, Box<dyn FnOnce(Answer) -> Next>),
     Transaction(LocalBoxFuture<'static, Result>, Placing),
 }
 
@@ -102,7 +105,7 @@ impl Sending {
     pub fn destination(&self, nodes: &Nodes) -> Writing {
         let on = |node: usize| Writing::On(nodes.routes.nodes[node].id.0);
         match self {
-            Self::Forward(node) => on(*node),
+            Self::Forward(node) | Self::Attempt(Part { node, .. }, _) => on(*node),
             Self::Round(round) => round.parts.iter().fold(Writing::Nowhere, |so_far, part| so_far.and(on(part.node))),
             Self::Transaction(..) => Writing::Several,
         }
@@ -184,6 +187,13 @@ impl Sequencer {
         match sending {
             Sending::Forward(node) => nodes.routes.nodes[node].forward(pending, request, nodes.protocol, nodes.db),
             Sending::Round(round) => round.send(nodes, &self.books, request, pending),
+            Sending::Attempt(part, then) => match nodes.link(part.node, nodes.db) {
+                Ok(link) => {
+                    let attempt = Attempt { pause: Pause::new(&nodes.client), pending, then };
+                    nodes.send_part(&link, &part, Waiter::Attempt(Box::new(attempt)));
+                }
+                Err(error) => self.books.fail(pending, request, &error.into()),
+            },
             Sending::Transaction(transaction, placing) => self.launch(transaction, &placing, request, pending),
         }
     }

@@ -104,7 +104,7 @@ impl Stats {
         }
         for node in &router.routes().nodes {
             self.nodes.entry(node.upstream.name().to_string()).or_default().merge(&node.tally.borrow());
-            self.links += node.shared_links().len() + node.pool.idle_links().len();
+            self.links += node.shared.all().len() + node.pool.idle_links().len();
         }
         for (code, count) in CODES.iter().zip(&counters.errors) {
             *self.errors.entry(code).or_default() += count.get();

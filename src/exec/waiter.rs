@@ -4,13 +4,17 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Instant;
 
+use futures_util::future::LocalBoxFuture;
 use smallvec::smallvec;
 
 use super::pending::{Books, Pending};
+use super::slow_keys::SlowKeys;
+use super::slowlog::loggable;
 use crate::backend::{Callback, Link, Owner, Sponsor, Tally, reply_channel};
 use crate::error::{Error, Result};
 use crate::plan::PerNode;
 use crate::resp::{Frame, Reply};
+use crate::session::Pause;
 
 pub type SharedLink = Link<ReplyRouter>;
 
@@ -30,6 +34,58 @@ pub enum Waiter {
     Part(Rc<Gathering>, usize),
     /// With the time at which the request was sent.
     Callback(Callback, u64),
+    /// The reply may not be the end of the command.
+    Attempt(Box<Attempt>),
+    /// It stands in for other waiters, or for none.
+    Tap(Tap),
+}
+
+type Tap = Box<dyn FnOnce(&ReplyRouter, &[u8], Answer)>;
+
+/// A command whose client's later ones wait, in case the reply calls for more.
+pub struct Attempt {
+    pub pending: Pending,
+    pub pause: Pause,
+    pub then: Box<dyn FnOnce(Answer) -> Next>,
+}
+
+pub enum Next {
+    /// The answer goes to the client as it is.
+    Pass,
+    Reply(Result),
+    Steps(LocalBoxFuture<'static, Result>),
+}
+
+impl Waiter {
+    /// The client's command that it is for.
+    #[inline]
+    pub fn pending(&self) -> Option<&Pending> {
+        match self {
+            Self::Client(pending) => Some(pending),
+            Self::Part(gathering, _) => Some(&gathering.pending),
+            Self::Attempt(attempt) => Some(&attempt.pending),
+            Self::Nobody | Self::Callback(..) | Self::Tap(_) => None,
+        }
+    }
+}
+
+impl Attempt {
+    fn take(self, request: &[u8], answer: Answer, books: &Rc<Books>) {
+        let Self { pending, pause, then } = self;
+        match then(answer) {
+            Next::Pass => books.answer(pending, request, answer),
+            Next::Reply(result) => books.finish_with(pending, request, result),
+            Next::Steps(steps) => {
+                let (books, request) = (books.clone(), loggable(request));
+                tokio::task::spawn_local(async move {
+                    let result = steps.await;
+                    books.clock.set(Instant::now());
+                    books.finish_with(pending, &request, result);
+                    drop(pause);
+                });
+            }
+        }
+    }
 }
 
 /// Each part's waiter holds one reference, so the last to be answered finds itself the only owner.
@@ -69,7 +125,38 @@ impl Gathering {
 pub struct ReplyRouter {
     pub books: Rc<Books>,
     pub tally: Rc<RefCell<Tally>>,
+    pub slow_keys: Rc<SlowKeys>,
     pub sponsor: Rc<dyn Sponsor>,
+}
+
+impl ReplyRouter {
+    #[inline(never)]
+    pub fn pass_on(&self, waiter: Waiter, request: &[u8], answer: Answer) {
+        waiter.pending().into_iter().for_each(|pending| self.count(pending, answer));
+        match waiter {
+            Waiter::Client(pending) => self.books.answer(pending, request, answer),
+            Waiter::Part(gathering, index) => gathering.take(index, answer, &self.books),
+            Waiter::Attempt(attempt) => attempt.take(request, answer, &self.books),
+            Waiter::Callback(callback, sent) => {
+                self.tally.borrow_mut().add(self.books.clock.now().saturating_sub(sent), has_failed(answer));
+                callback(answer);
+            }
+            Waiter::Tap(tap) => tap(self, request, answer),
+            Waiter::Nobody => {}
+        }
+    }
+
+    #[inline(always)]
+    fn count(&self, pending: &Pending, answer: Answer) {
+        let micros = self.books.since(pending.started);
+        self.tally.borrow_mut().add(micros, has_failed(answer));
+        self.slow_keys.consider(pending.admitted.check(), micros);
+    }
+}
+
+#[inline(always)]
+fn has_failed(answer: Answer) -> bool {
+    !answer.is_ok_and(|reply| reply.kind() != b'-')
 }
 
 impl Owner for ReplyRouter {
@@ -81,25 +168,12 @@ impl Owner for ReplyRouter {
 
     #[inline]
     fn deliver(&self, waiter: Waiter, request: &[u8], answer: Answer) {
-        let failed = !answer.is_ok_and(|reply| reply.kind() != b'-');
-        let count = |micros| self.tally.borrow_mut().add(micros, failed);
         match waiter {
             Waiter::Client(pending) => {
-                count(self.books.age(&pending));
-                match answer {
-                    Ok(reply) => self.books.finish(pending, request, reply),
-                    Err(error) => self.books.fail(pending, request, error),
-                }
+                self.count(&pending, answer);
+                self.books.answer(pending, request, answer);
             }
-            Waiter::Part(gathering, index) => {
-                count(self.books.age(&gathering.pending));
-                gathering.take(index, answer, &self.books);
-            }
-            Waiter::Callback(callback, sent) => {
-                count(self.books.clock.now().saturating_sub(sent));
-                callback(answer);
-            }
-            Waiter::Nobody => {}
+            waiter => self.pass_on(waiter, request, answer),
         }
     }
 

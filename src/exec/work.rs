@@ -8,11 +8,13 @@ use futures_util::future::LocalBoxFuture;
 use super::cluster::Placing;
 use super::nodes::Nodes;
 use super::pending::{Books, Pending};
-use super::round::Round;
+use super::round::{Round, send_all};
 use super::slowlog::loggable;
+use super::waiter::{Answer, Next};
 use crate::command::Command;
 use crate::error::Result;
-use crate::resp::{Request, Value};
+use crate::plan::Part;
+use crate::resp::{Reply, Request, Value};
 use crate::session::{Activity, Client};
 
 pub enum Work {
@@ -20,6 +22,8 @@ pub enum Work {
     /// The request goes to this node as it is, and the reply back to the client.
     Forward(usize),
     Round(Round),
+    /// One request, for a client that has no other under way. Its later ones wait, in case the reply calls for more.
+    Attempt(Part, Then),
     /// Work across nodes. It keeps its place in a pipeline: the client's next command waits only until it is placed.
     Transaction(LocalBoxFuture<'static, Result>, Placing),
     /// They start when the client's earlier commands are done, its later ones wait for them, and they run to their
@@ -29,6 +33,8 @@ pub enum Work {
     /// pass of the gate, for each attempt.
     Block(LocalBoxFuture<'static, Result>),
 }
+
+pub type Then = Box<dyn FnOnce(Command, Answer) -> Next>;
 
 impl Work {
     pub fn steps(command: Command, steps: impl AsyncFnOnce(Command) -> Result + 'static) -> Self {
@@ -52,11 +58,19 @@ impl Work {
     }
 
     /// Runs it as one step of a longer command.
-    pub async fn run(self, nodes: &Nodes, request: Request<'_>) -> Result {
+    pub async fn run(self, nodes: &Nodes, command: Command<'_>) -> Result {
         match self {
             Self::Done(value) => Ok(value),
-            Self::Forward(node) => nodes.send(node, nodes.db, request.bytes(), 0).await.map(Value::from),
+            Self::Forward(node) => nodes.send(node, nodes.db, command.request.bytes(), 0).await.map(Value::from),
             Self::Round(round) => round.run(nodes).await,
+            Self::Attempt(part, then) => {
+                let reply = send_all(&[part], nodes).await?.swap_remove(0);
+                match then(command, reply.as_ref().map(Reply::frame)) {
+                    Next::Pass => reply.map(Value::from),
+                    Next::Reply(result) => result,
+                    Next::Steps(steps) => steps.await,
+                }
+            }
             Self::Steps(steps) | Self::Block(steps) | Self::Transaction(steps, _) => steps.await,
         }
     }
@@ -74,7 +88,7 @@ impl From<Round> for Work {
     }
 }
 
-fn with_own_copy(
+pub fn with_own_copy(
     command: Command,
     steps: impl AsyncFnOnce(Command) -> Result + 'static,
 ) -> LocalBoxFuture<'static, Result> {

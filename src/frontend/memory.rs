@@ -43,7 +43,7 @@ impl MemoryGuard {
             }
         });
         // What a client has sent stays on its link when it leaves, or is closed here. That is then the link's share.
-        let links: Vec<_> = nodes.iter().flat_map(|node| node.shared_links()).collect();
+        let links: Vec<_> = nodes.iter().flat_map(|node| node.shared.all()).collect();
         let left_behind = links.iter().map(|link| link.backlog()).sum::<usize>().saturating_sub(requested);
         if let Some(link) = links.into_iter().max_by_key(|link| link.backlog()).filter(|_| left_behind > 0) {
             holders.push((left_behind, Box::new(move || link.close("its queue has passed limits.memory"))));

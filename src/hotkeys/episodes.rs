@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Policy, Row};
+use super::{Policy, Row, Verdict};
 
 /// The keys followed at once, which bounds the log. A key past them is noticed only if it outruns all of them.
 const ORDINARY_KEYS: usize = 64;
@@ -13,6 +13,7 @@ const MAX_KEYS: usize = 128;
 pub enum Event {
     Hot(Row),
     Cooled { row: Row, peak_per_second: u64, lasted: Duration },
+    Shield(Row, Verdict),
 }
 
 #[derive(Default)]
@@ -42,8 +43,7 @@ impl Episodes {
     pub(super) fn events(&mut self, policy: &Policy, now: Instant) -> Vec<Event> {
         let mut events = Vec::new();
         self.keys.retain(|name, episode| {
-            let reading = policy.tracker.reading(name, now);
-            let row = Row::new(name, reading.count, reading.long_term, reading.span);
+            let row = policy.row(name, now);
             episode.peak_per_second = episode.peak_per_second.max(row.per_second);
             if !std::mem::replace(&mut episode.announced, true) {
                 events.push(Event::Hot(row));

@@ -5,19 +5,21 @@ use std::time::Instant;
 
 use super::report::{MAX_NAME_BYTES, Tally, key_in, per_second, write_name};
 use super::sampler::Sampler;
-use super::{Access, HotKeys, PolicyCopy};
+use super::{Access, HotKeys, PolicyCopy, Settings};
 use crate::hotring::{Count, Names, WAYS, Ways};
+use crate::topology::Topology;
 
 const BUCKETS: usize = 256;
-/// A reply of this size gets its key admitted at the next touch.
-const BIG_REPLY: usize = 16 << 10;
+/// A command that moves so many bytes gets its key admitted at the next touch.
+const BIG: usize = 16 << 10;
 
 /// Leads back to a touched key when its command has been answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ticket {
     /// Past the table's end if the key was not admitted.
     index: u32,
-    check: u32,
+    /// Stands for the key and its database.
+    pub check: u32,
 }
 
 impl Ticket {
@@ -32,9 +34,10 @@ pub struct LocalCounter {
     names: Names<{ BUCKETS * WAYS }>,
     /// Where a name is put together.
     draft: Vec<u8>,
-    /// The checks of keys whose big replies found no entry.
-    big: [u32; 256],
+    /// The checks of keys that are admitted at their next touch.
+    favoured: [u32; 256],
     sampler: Sampler,
+    topology: Option<Arc<Topology>>,
     idle: bool,
     flushed_at: Instant,
 }
@@ -55,8 +58,9 @@ impl LocalCounter {
             entries: vec![Entry::default(); BUCKETS * WAYS].into(),
             names: Names::default(),
             draft: Vec::with_capacity(MAX_NAME_BYTES),
-            big: [0; 256],
+            favoured: [0; 256],
             sampler: Sampler::default(),
+            topology: None,
             idle: true,
             flushed_at: now,
         }
@@ -64,7 +68,8 @@ impl LocalCounter {
 
     #[inline]
     pub fn touch(&mut self, db: u32, key: &[u8], access: Access) -> Ticket {
-        if !self.shared.policy.settings.track {
+        let Settings { track, shield, .. } = self.shared.policy.settings;
+        if !track && !shield {
             return Ticket::NONE;
         }
         let identity = self.shared.hot.identify(db, key);
@@ -74,7 +79,7 @@ impl LocalCounter {
             .find(|way| self.entries[bucket * WAYS + way].identity == identity);
         let way = match known {
             Some(way) => way,
-            None if self.big[check as u8 as usize] != check && self.sampler.turns_away() => {
+            None if self.favoured[check as u8 as usize] != check && (!track || self.sampler.turns_away()) => {
                 return Ticket { check, ..Ticket::NONE };
             }
             None => self.admit(bucket, identity, db, key),
@@ -88,9 +93,9 @@ impl LocalCounter {
         Ticket { index: index as u32, check }
     }
 
-    /// Counts the bytes of the reply.
+    /// Counts bytes of the request or the reply.
     #[inline]
-    pub fn replied(&mut self, ticket: Ticket, bytes: usize) {
+    pub fn moved(&mut self, ticket: Ticket, bytes: usize) {
         match self.tally(ticket) {
             Some(tally) => {
                 tally.bytes += bytes as u64;
@@ -99,8 +104,34 @@ impl LocalCounter {
                     self.buckets[index / WAYS].reward(index % WAYS, bytes as u64 / 1024);
                 }
             }
-            None if bytes >= BIG_REPLY => self.big[ticket.check as u8 as usize] = ticket.check,
+            None if bytes >= BIG => self.favour(ticket.check),
             None => {}
+        }
+    }
+
+    /// Has the key counted from its next command on.
+    pub fn favour(&mut self, check: u32) {
+        self.favoured[check as u8 as usize] = check;
+    }
+
+    /// The tracker's name for a key that is being counted.
+    pub fn name_of(&self, wanted: u32) -> Option<&[u8]> {
+        let index = self.entries.iter().position(|entry| check(entry.identity) == wanted)?;
+        Some(self.names.get(index, self.entries[index].name_len))
+    }
+
+    /// Takes the ring by which long keys are placed, and forgets where the last one put them.
+    pub fn place_by(&mut self, topology: &Arc<Topology>) {
+        if self.topology.as_ref().is_some_and(|known| Arc::ptr_eq(known, topology)) {
+            return;
+        }
+        self.topology = Some(topology.clone());
+        for index in 0..self.entries.len() {
+            if self.entries[index].name_len == MAX_NAME_BYTES {
+                self.hand_over(index);
+                self.buckets[index / WAYS].release(index % WAYS);
+                self.entries[index] = Entry::default();
+            }
         }
     }
 
@@ -159,7 +190,8 @@ impl LocalCounter {
         if free.is_none() && !self.is_one_off(index) {
             self.hand_over(index);
         }
-        write_name(&mut self.draft, db, key);
+        let ring = self.topology.as_deref().map(Topology::ring);
+        write_name(&mut self.draft, db, key, || ring.map_or(0, |ring| ring.hash(ring.token(db, key))));
         self.names.set(index, &self.draft, MAX_NAME_BYTES);
         self.entries[index] = Entry { identity, name_len: self.draft.len(), tally: Tally::default() };
         way

@@ -1,4 +1,4 @@
-//! Hot keys: counting them, clamping them, and caching their reads. Nothing here opens a socket or reads a clock.
+//! Hot keys: counting them, shielding their nodes, clamping them, and caching their reads. Nothing here opens a socket or reads a clock.
 //!
 //! The process has one [`HotKeys`]. Each worker counts keys in its own [`LocalCounter`], which hands them over in
 //! batches, and asks its own [`LocalPolicy`] whether a command may run and whether the cache can answer it.
@@ -14,6 +14,7 @@ mod report;
 mod rules;
 mod sampler;
 mod settings;
+mod shield;
 mod versions;
 
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub use peers::{Digest, PUBLISH_EVERY, PeerDigests};
 pub use report::{Limits, Order, Row};
 pub use rules::{Overrides, Source};
 pub use settings::{ClampRule, InvalidSetting, Scope, Settings};
+pub use shield::{Evidence, Suspect, Verdict};
 pub use versions::Writing;
 
 use crate::hotring::{Decay, HotRing, KeyHasher, RotatingHotRing, WAYS, Window};
@@ -43,6 +45,7 @@ use clamp_shares::ClampShares;
 use episodes::Episodes;
 use report::Tally;
 use rules::Rules;
+use shield::Shield;
 
 /// What a command does to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +58,7 @@ pub enum Access {
 pub struct HotKeys {
     pub peers: PeerDigests,
     pub shares: ClampShares,
+    pub shield: Shield,
     hasher: KeyHasher,
     policy: ArcSwap<Policy>,
     /// Rises after each change of `policy`. A worker compares it for every command, so that a clamp holds everywhere
@@ -86,6 +90,7 @@ impl HotKeys {
         Arc::new(HotKeys {
             peers: PeerDigests::default(),
             shares: ClampShares::new(fastrand::u64(..)),
+            shield: Shield::default(),
             hasher: KeyHasher::random(),
             policy: ArcSwap::from_pointee(Policy::new(settings, &overrides, None, now)),
             version: AtomicU32::new(0),
@@ -111,6 +116,10 @@ impl HotKeys {
         }
     }
 
+    pub fn is_shielding(&self) -> bool {
+        self.policy.load().settings.shield
+    }
+
     pub fn settings(&self) -> Settings {
         self.policy.load().settings.clone()
     }
@@ -125,14 +134,18 @@ impl HotKeys {
         self.policy.load().cache.clone()
     }
 
-    /// Frees what has expired, and returns the keys that turned hot or cooled. One caller does this several times a second.
+    /// Frees what has expired, and returns the news of keys. One caller does this several times a second.
     pub fn tick(&self, now: Instant) -> Vec<Event> {
         let policy = self.policy.load();
         self.clamp_counters.sweep(now);
         if let Some(cache) = &policy.cache {
             cache.sweep(now);
         }
-        self.episodes.lock().events(&policy, now)
+        let mut events = self.episodes.lock().events(&policy, now);
+        for (suspect, verdict) in self.shield.judge(policy.settings.shield, now) {
+            events.push(Event::Shield(policy.row(suspect.name.get().map_or(&[], Vec::as_slice), now), verdict));
+        }
+        events
     }
 
     fn publish(&self, policy: Policy) {

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 pub struct Settings {
     /// `track: true`. Whether keys are counted for the report. Clamps and the cache work either way.
     pub track: bool,
+    /// `shield: true`. Whether the commands of a key that crowds its node wait in the proxy, so that others can pass.
+    pub shield: bool,
     /// `window: 10s`. How far back the report looks.
     pub window: Duration,
     /// `slots: 10`. The number of steps in which the window slides.
@@ -50,6 +52,7 @@ impl Default for Settings {
     fn default() -> Self {
         Settings {
             track: true,
+            shield: true,
             window: Duration::from_secs(10),
             slots: 10,
             decay: Some(Duration::from_secs(60)),

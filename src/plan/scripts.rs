@@ -116,6 +116,23 @@ pub fn is_call(command: Command) -> bool {
     matches!(command.spec.serve, Serve::Eval | Serve::Evalsha | Serve::Fcall)
 }
 
+/// A script that the guard stops inside a transaction cannot start again. So its first few calls there run in the proxy,
+/// which sees whether it strays, unless the queue has so many that this would hold up the database for long.
+pub(super) fn put_on_probation<'a>(plans: &mut [Result<Plan>], commands: impl Iterator<Item = Command<'a>>) {
+    const MAX_CALLS: usize = 16;
+    let new = plans.iter_mut().zip(commands).filter_map(|(plan, command)| match plan {
+        Ok(Plan::Script(Request::Call(call))) if call.way == Way::Guarded && call.script.is_new() => {
+            Some((call, command))
+        }
+        _ => None,
+    });
+    let new = Vec::from_iter(new.take(MAX_CALLS + 1));
+    if new.len() <= MAX_CALLS {
+        new.into_iter()
+            .for_each(|(call, command)| (call.way, call.stand_in) = (Way::Database, Some(declaring(command, &[]))));
+    }
+}
+
 /// The script or the function that a call names, if the proxy knows it.
 fn find(command: Command, rules: &Rules) -> Option<Arc<Script>> {
     match command.spec.serve {

@@ -2,7 +2,7 @@
 
 use super::rules::{CrossNode, Rules};
 use super::spread::Spread;
-use super::{Plan, Planned, plan_one};
+use super::{Plan, Planned, plan_one, scripts};
 use crate::command::{Command, Connection, Flags, OwnedCommand, Recipe, Script, Serve, Transaction, subcommands};
 use crate::error::{Error, Limit, RecipeError, Result, Usage};
 use crate::session::{Queue, Session};
@@ -33,7 +33,8 @@ fn exec(command: Command, queue: &Queue, session: &Session, rules: &Rules) -> Pl
     if after_change.any(|command| command.spec.serve == Serve::Fcall && rules.holders(command.db).len() > 1) {
         return Planned { plan: Err(Error::Aborted(Box::new(Error::FunctionAfterChange))), spread: Spread::Keyless };
     }
-    let plans: Vec<_> = commands().map(|command| plan_one(command, session, rules, true).plan).collect();
+    let mut plans: Vec<_> = commands().map(|command| plan_one(command, session, rules, true).plan).collect();
+    scripts::put_on_probation(&mut plans, commands());
     // The ring may have changed since the commands were queued.
     let refusal =
         plans.iter().filter_map(|plan| plan.as_ref().err()).find(|error| error.code() == "CROSSSLOT").cloned();

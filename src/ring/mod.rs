@@ -111,8 +111,13 @@ impl Ring {
         self.hash(token) as f64 / u128::MAX as f64
     }
 
+    /// The index of the node that owns the tokens with this [`hash`](Self::hash).
+    pub(crate) fn owner_at(&self, hash: u128) -> usize {
+        self.circle.owner(hash)
+    }
+
     #[inline]
-    fn hash(&self, token: &[u8]) -> u128 {
+    pub(crate) fn hash(&self, token: &[u8]) -> u128 {
         match self.hash {
             Hash::Md5 => hash::md5(token),
             Hash::Xxh3 => hash::xxh3(token),

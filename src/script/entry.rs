@@ -15,6 +15,7 @@ use crate::command::Table;
 /// A script is closely watched for this many calls, and after that for one call in each `WATCH_EVERY`.
 const WATCHED_CALLS: u32 = 16;
 const WATCH_EVERY: Duration = Duration::from_secs(1);
+const NEW_CALLS: u32 = 4;
 
 /// The text of a script, or of a library.
 #[derive(Debug)]
@@ -100,6 +101,11 @@ impl Script {
 
     pub fn note_straying_on(&self, ring: Digest) {
         self.history.lock().strayed_on = Some(ring);
+    }
+
+    /// Whether it has had few calls so far.
+    pub fn is_new(&self) -> bool {
+        self.history.lock().watched_calls < NEW_CALLS
     }
 
     /// Whether this call is one of the few that are worth a closer look, which costs more.

@@ -108,6 +108,8 @@ pub struct Client {
     /// How many of its commands in flight have yet to be sent, and how many are transactions across nodes.
     pub held_back: Cell<usize>,
     pub transactions: Cell<usize>,
+    /// How many wait in the shield.
+    pub shielded: Cell<u32>,
     /// How many of its commands in flight are reads from replicas.
     pub replica_reads: Cell<u32>,
     pub connected_at: u64,

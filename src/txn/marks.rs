@@ -133,6 +133,11 @@ impl Marks {
         Stamp { term, outside_marks: table.outside_marks }
     }
 
+    /// Changes whenever this proxy has been cut off from the others on the node.
+    pub fn term(&self, node: NodeId) -> Option<u64> {
+        self.stamp(node).term
+    }
+
     /// Whether a link that the node has just given its name may carry what was queued on it.
     ///
     /// Whoever cuts a proxy off kills its peer link first and lists its other links after that. So if the peer link

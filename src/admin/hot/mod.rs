@@ -73,5 +73,8 @@ pub(super) async fn stats(admin: &Admin) -> Value {
         ("cache_bytes", stats.cache.bytes.into()),
         ("cache_hits", stats.cache.hits.into()),
         ("cache_fills", stats.cache.fills.into()),
+        ("shielded_keys", stats.shielded_keys.into()),
+        ("shielded", stats.shielded.into()),
+        ("shared", stats.shared.into()),
     ])
 }

@@ -20,10 +20,9 @@ pub enum Reach {
 #[derive(Clone, Debug, PartialEq)]
 pub struct HotKey {
     pub row: Row,
-    /// `None` for a key that was cut, since its place depends on the whole of it.
-    pub node: Option<String>,
+    pub node: String,
     /// From 0 to 1.
-    pub node_share: Option<f64>,
+    pub node_share: f64,
     pub limits: Limits,
     /// The part of its commands that clamps are refusing now, from 0 to 1.
     pub throttled: f64,
@@ -57,6 +56,9 @@ impl From<HotKey> for Value {
             ("name", name.into()),
             ("limits", Value::map(by_scope.map(|(scope, limit)| (scope, limit.into())))),
             ("throttled", throttled.into()),
+            ("shielded", row.shielded.into()),
+            ("shared", row.shared.into()),
+            ("under_shield", row.is_under_shield.into()),
         ])
     }
 }
@@ -74,18 +76,18 @@ pub async fn report(admin: &Admin, count: usize, order: Order, reach: Reach) -> 
             digest
         }
     };
-    digest.rows.truncate(count);
+    Row::keep_first(&mut digest.rows, count);
 
     let (placement, tracker) = (admin.proxy.placement(), admin.proxy.hot_keys());
     let (threshold, cache) = (tracker.settings().threshold, tracker.cache());
     let describe = |row: Row| {
         let topology = &placement.topology;
-        let node = row.whole_key().map(|key| topology.owner(row.db, key).name.clone());
-        let node_share = node.as_ref().map(|node| row.share_of(digest.nodes.get(node).copied().unwrap_or(0)));
+        let node = topology.nodes()[row.node(topology.ring())].name.clone();
+        let node_share = row.share_of(digest.nodes.get(&node).copied().unwrap_or(0));
         let cacheable = cache.as_ref().is_some_and(|cache| cache.covers(&row.key));
         let limits = tracker.limits(&row.key);
         // A clamp may match the part of a long key that was cut.
-        let throttled = if limits.strictest().is_some() || node.is_none() { row.throttled() } else { 0.0 };
+        let throttled = if limits.strictest().is_some() || row.cut.is_some() { row.throttled() } else { 0.0 };
         HotKey { limits, throttled, hot: row.per_second >= threshold, cacheable, row, node, node_share }
     };
     digest.rows.into_iter().map(describe).collect()

@@ -155,8 +155,7 @@ impl Executor {
     async fn finish_queue(self: &Rc<Self>, outstanding: Vec<Outstanding>, queue: &Queue, nodes: &Nodes) -> Value {
         let (commands, mut replies) = (queue.commands.iter().map(OwnedCommand::view), Vec::new());
         for (reply, command) in outstanding.into_iter().zip(commands.clone()) {
-            let run =
-                async |plan| self.start(plan, command, nodes, Turn::InTransaction)?.run(nodes, command.request).await;
+            let run = async |plan| self.start(plan, command, nodes, Turn::InTransaction)?.run(nodes, command).await;
             replies.push(match reply {
                 Ok(reply) => reply,
                 Err(plan) => run(*plan).await.unwrap_or_else(Value::from),

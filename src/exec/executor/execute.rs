@@ -14,11 +14,14 @@ use crate::exec::pending::Pending;
 use crate::exec::replica_reads::{forwarding, suits_a_replica};
 use crate::exec::routes::Routes;
 use crate::exec::sequencer::{Order, Outgoing, Sending, Sequencer};
+use crate::exec::waiter::{Answer, Next};
 use crate::exec::work::{self, Work};
 use crate::plan::Plan;
 use crate::plan::scripts::Way;
 use crate::resp::Frame;
 use crate::session::{Activity, Client, Queue, ReplyMode};
+
+type Steps = LocalBoxFuture<'static, Result>;
 
 impl Executor {
     /// Carries out the plan, or answers with the error that took its place. `muted` is as `CLIENT REPLY` had it.
@@ -65,13 +68,21 @@ impl Executor {
         let sending = match work {
             Err(error) => return books.fail(pending, request.bytes(), &error),
             Ok(Work::Done(value)) => return books.finish_with(pending, request.bytes(), Ok(value)),
-            Ok(Work::Steps(steps)) if is_errand => {
-                return self.run_errand(steps, command, touching, nodes, pending);
-            }
             Ok(Work::Steps(steps)) => return work::spawn(books, request, Activity::Stepping, steps, pending),
             Ok(Work::Block(steps)) => return work::spawn(books, request, Activity::Blocked, steps, pending),
             Ok(Work::Forward(node)) => Sending::Forward(node),
             Ok(Work::Round(round)) => Sending::Round(round),
+            Ok(Work::Attempt(part, then)) => {
+                let (this, command, stand_in, nodes) =
+                    (self.clone(), command.to_owned(), stand_in.clone(), nodes.clone());
+                let then = move |answer: Answer| match then(command.view(), answer) {
+                    Next::Steps(steps) if is_errand => {
+                        Next::Steps(this.errand(steps, stand_in.as_ref().unwrap_or(&command).view(), nodes))
+                    }
+                    next => next,
+                };
+                Sending::Attempt(part, Box::new(then))
+            }
             Ok(Work::Transaction(transaction, placing)) => Sending::Transaction(transaction, placing),
         };
         let queued = queue.iter().flat_map(|queue| queue.touching());
@@ -98,7 +109,9 @@ impl Executor {
             None if client.session.borrow().wants_replicas() => self.read_anywhere(sending, command, nodes, pending),
             None => self.sequencer.send(sending, &nodes, request.bytes(), pending),
             Some(Cached::Hit(reply)) => books.finish(pending, request.bytes(), Frame::new(&reply)),
-            Some(Cached::Fetch(steps)) => self.run_errand(steps, command, command, nodes, pending),
+            Some(Cached::Fetch(steps)) => {
+                work::spawn(books, request, Activity::Stepping, self.errand(steps, command, nodes), pending)
+            }
         }
     }
 
@@ -115,20 +128,13 @@ impl Executor {
         }
     }
 
-    fn run_errand(
-        &self,
-        steps: LocalBoxFuture<'static, Result>,
-        command: Command,
-        touching: Command,
-        nodes: Nodes,
-        pending: Pending,
-    ) {
+    /// Steps that wait for their turn on the command's keys.
+    fn errand(&self, steps: Steps, touching: Command, nodes: Nodes) -> Steps {
         let (transactions, targets) = (self.transactions.clone(), footprint::of_command(&nodes.routes, touching));
-        let errand = async move {
+        Box::pin(async move {
             let _errand = transactions.errand(&nodes, &targets).await?;
             steps.await
-        };
-        work::spawn(&self.books, command.request, Activity::Stepping, Box::pin(errand), pending);
+        })
     }
 }
 

@@ -117,7 +117,7 @@ impl Executor {
             self.clients.for_each(|client| client.set_limits(&new.settings.limits));
         }
         self.apply_limits();
-        self.router.all_links().iter().for_each(|links| links.follow_facts());
+        self.router.all_links().iter().for_each(|links| links.shared.follow_facts());
         self.hot.tick(&self.router.routes());
         self.feeds().for_each(Feed::sync);
     }

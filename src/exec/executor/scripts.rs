@@ -13,10 +13,10 @@ use crate::exec::nodes::Nodes;
 use crate::exec::program::{self, Item};
 use crate::exec::round::{Round, copies};
 use crate::exec::routes::Routes;
-use crate::exec::scripts::on_node::{self, Guarded};
-use crate::exec::scripts::{InProxy, ScriptTurn, Witnesses, lookup, store, upkeep};
-use crate::exec::waiter::Answer;
-use crate::exec::work::Work;
+use crate::exec::scripts::on_node::{self, Guarded, Outcome};
+use crate::exec::scripts::{InProxy, Probation, ScriptTurn, Witnesses, lookup, store, upkeep};
+use crate::exec::waiter::{Answer, Next};
+use crate::exec::work::{Work, with_own_copy};
 use crate::plan::scripts::{Call, Request, Way};
 use crate::plan::{Plan, Spread};
 use crate::resp::{Frame, Value};
@@ -224,28 +224,66 @@ impl Executor {
         if !is_watched && turn != Turn::Alone {
             return Ok(guarded.round(command, Params::of(command.request).ok_or(Error::NoScript)?).into());
         }
-        let (this, token) = (self.clone(), footprint::of_token(&nodes.routes, command.db, &key, nodes.writes));
-        Ok(Work::steps(command, async move |command| {
-            let (nodes, params) = (&guarded.nodes, Params::of(command.request).ok_or(Error::NoScript)?);
-            let errand = this.transactions.errand(nodes, &[token]).await?;
-            if let Some(reply) = guarded.run(command, params, is_watched).await? {
-                return Ok(reply);
-            }
-            drop(errand);
-            // It was let past a resize and a repair as a script with one token.
-            if this.shared.needs_repair() || this.books.gate.is_undecided() {
-                return Err(guarded.stopped(Trip::Early));
-            }
-            call.way = Way::Database;
-            this.note_call(&call, command, nodes);
-            this.run_in_proxy(&call, command, nodes, &Placing::default(), None).await
-        }))
+        let this = self.clone();
+        if is_watched {
+            return Ok(Work::steps(command, async move |command| this.go_on(guarded, call, command, key, None).await));
+        }
+        let part = guarded.first_part(command, Params::of(command.request).ok_or(Error::NoScript)?);
+        let then = move |command: Command, answer: Answer| {
+            let trip = match guarded.outcome(answer) {
+                Some(Outcome::Ended(result)) => return Next::Reply(result),
+                Some(Outcome::Stopped(trip)) => Some(trip),
+                None => None,
+            };
+            Next::Steps(with_own_copy(command, async move |command| {
+                this.go_on(guarded, call, command, key, trip).await
+            }))
+        };
+        Ok(Work::Attempt(part, Box::new(then)))
+    }
+
+    /// Runs a guarded script on its node, unless it has been stopped there already, and then in the proxy if it must.
+    async fn go_on(
+        &self,
+        guarded: Guarded,
+        mut call: Call,
+        command: Command<'_>,
+        key: Vec<u8>,
+        trip: Option<Trip>,
+    ) -> Result {
+        let (nodes, params) = (&guarded.nodes, Params::of(command.request).ok_or(Error::NoScript)?);
+        let on_node = async {
+            let token = footprint::of_token(&nodes.routes, command.db, &key, nodes.writes);
+            let _errand = self.transactions.errand(nodes, &[token]).await?;
+            guarded.run(command, params).await
+        };
+        let trip = match if let Some(trip) = trip { Outcome::Stopped(trip) } else { on_node.await? } {
+            Outcome::Ended(result) => return result,
+            Outcome::Stopped(trip) => trip,
+        };
+        // The client may go to another proxy as soon as it has its reply.
+        guarded.note_straying().await;
+        // It was let past a resize and a repair as a script with one token.
+        if trip == Trip::Late || self.shared.needs_repair() || self.books.gate.is_undecided() {
+            return Err(guarded.stopped(trip));
+        }
+        call.way = Way::Database;
+        self.note_call(&call, command, nodes);
+        self.run_in_proxy(&call, command, nodes, &Placing::default(), None).await
     }
 
     fn in_proxy(&self, call: &Call, command: Command, nodes: &Nodes) -> InProxy {
         let (books, tracker, auditor) = (self.books.clone(), self.tracker.clone(), self.auditor.clone());
-        let witnesses =
-            Witnesses { client: nodes.client.clone(), books, tracker, auditor, census: self.shared.census.clone() };
+        let probation = match &call.extent {
+            Some(Extent::Token { key, .. }) if call.way.is_in_proxy() => {
+                call.script.is_due_for_watching(self.books.clock.instant());
+                let ring = self.shared.scripts.scopes(nodes.routes.topology.settings()).fingerprint;
+                Some(Probation { script: call.script.clone(), key: key.clone(), ring })
+            }
+            _ => None,
+        };
+        let (client, census, monitors) = (nodes.client.clone(), self.shared.census.clone(), self.monitors.clone());
+        let witnesses = Witnesses { client, books, tracker, auditor, census, monitors, probation };
         InProxy::new(call, command, Arc::clone(&self.shared.engine), self.policy(), witnesses)
     }
 

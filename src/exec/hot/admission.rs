@@ -51,6 +51,12 @@ struct More {
 }
 
 impl Admitted {
+    /// Stands for its first key.
+    #[inline]
+    pub fn check(&self) -> u32 {
+        self.ticket.check
+    }
+
     /// Whether the cache may want to answer it.
     #[inline]
     pub fn is_cacheable(&self) -> bool {
@@ -105,9 +111,10 @@ impl Admission {
         })
     }
 
-    /// Called with every command's reply, before the client can see it.
+    /// Called for every command before the client can see its reply. `traffic` is that reply, unless it is the proxy's
+    /// own error, with the size of a request that has one key.
     #[inline]
-    pub fn finished(&self, admitted: Admitted, reply: Frame) {
+    pub fn finished(&self, admitted: Admitted, traffic: Option<(usize, Frame)>) {
         let state = &mut *self.0.borrow_mut();
         // A cache that was set up while this write was in flight has not heard of it.
         if let Some(version) = admitted.written_under
@@ -119,9 +126,10 @@ impl Admission {
         if let Some(place) = admitted.cacheable {
             state.unanswered.leave(place);
         }
+        let (request_size, reply) = traffic.unwrap_or((0, Frame::new(&[])));
         match admitted.more {
-            None => state.counter.replied(admitted.ticket, reply.raw().len()),
-            Some(more) => state.finish(admitted.ticket, &more, reply),
+            None => state.counter.moved(admitted.ticket, request_size + reply.raw().len()),
+            Some(more) => state.finish(admitted.ticket, &more, request_size, reply),
         }
     }
 }
@@ -161,6 +169,10 @@ impl State {
             });
         }
 
+        if !command.spec.sole_key {
+            let sizes = session.expand(command).flat_map(request_shares);
+            self.tickets.iter().zip(sizes).for_each(|(&ticket, size)| self.counter.moved(ticket, size));
+        }
         admitted.ticket = self.tickets.first().copied().unwrap_or(Ticket::NONE);
         if command.spec.serve == Serve::Split(Split::Mget) {
             more.elements.extend_from_slice(&self.tickets);
@@ -192,13 +204,13 @@ impl State {
         if command.spec.sole_key { count(1) } else { command.spec.keys(command.request).for_each(count) }
     }
 
-    fn finish(&mut self, first: Ticket, more: &More, reply: Frame) {
+    fn finish(&mut self, first: Ticket, more: &More, request_size: usize, reply: Frame) {
         more.unanswered.iter().for_each(|&place| self.unanswered.leave(place));
         if more.elements.is_empty() {
-            return self.counter.replied(first, reply.raw().len());
+            return self.counter.moved(first, request_size + reply.raw().len());
         }
         for (&ticket, element) in more.elements.iter().zip(reply.items()) {
-            self.counter.replied(ticket, element.raw().len());
+            self.counter.moved(ticket, element.raw().len());
         }
     }
 }
@@ -220,6 +232,16 @@ impl More {
             }
         }
     }
+}
+
+/// For each key, the bytes of the request from it up to the next.
+fn request_shares(command: Command<'_>) -> impl Iterator<Item = usize> {
+    let (request, mut keys) = (command.request, command.spec.keys(command.request).peekable());
+    std::iter::from_fn(move || {
+        let index = keys.next()?;
+        let end = keys.peek().copied().filter(|&next| next > index).unwrap_or(request.len());
+        Some(request.wire(index, end - index).len())
+    })
 }
 
 #[inline]

@@ -11,7 +11,10 @@ use super::changes::{Changes, Heard};
 use crate::backend::{Feed, Listener, Roster};
 use crate::error::quote;
 use crate::exec::routes::Routes;
-use crate::hotkeys::{Event, HotKeys, Row};
+use crate::hotkeys::{Event, HotKeys, Row, Verdict};
+
+/// For each node, in one tick.
+const NEW_SUSPECTS: usize = 2;
 
 pub struct HotUpkeep {
     keys: Arc<HotKeys>,
@@ -34,11 +37,32 @@ impl HotUpkeep {
 
     /// Called every 100 ms, and after a reload.
     pub fn tick(&self, routes: &Routes) {
+        self.tend_shield(routes);
         self.flush(routes);
         if let Some(changes) = &self.changes {
             changes.follow(self.keys.cache());
             self.keys.tick(Instant::now()).into_iter().for_each(|event| log(routes, event));
         }
+    }
+
+    /// Passes on what the worker has seen of slow keys, and takes up the suspects of all workers.
+    fn tend_shield(&self, routes: &Routes) {
+        let (now, is_on, shield) = (Instant::now(), self.keys.is_shielding(), &self.keys.shield);
+        let counter = &mut self.admission.0.borrow_mut().counter;
+        counter.place_by(&routes.topology);
+        for node in &routes.nodes {
+            let accused = node.lanes.accuse(is_on).into_iter();
+            accused.filter(|&check| shield.suspect(node.id.0, check, now)).take(NEW_SUSPECTS).for_each(drop);
+            for (suspect, evidence) in node.lanes.testify() {
+                if let Some(name) = suspect.name.get().is_none().then(|| counter.name_of(suspect.check)).flatten() {
+                    suspect.name.get_or_init(|| name.to_vec());
+                }
+                self.keys.hear(&suspect, evidence, now);
+            }
+        }
+        let suspects = shield.suspects();
+        suspects.iter().for_each(|suspect| counter.favour(suspect.check));
+        routes.nodes.iter().for_each(|node| node.lanes.follow(suspects.iter().filter(|it| it.node == node.id.0)));
     }
 
     /// Called when the worker has switched to a new topology, before it serves by it.
@@ -68,7 +92,7 @@ impl HotUpkeep {
 }
 
 fn log(routes: &Routes, event: Event) {
-    let node = |row: &Row| Some(&**routes.nodes[routes.ring().locate(row.db, row.whole_key()?)].upstream.name());
+    let node = |row: &Row| &**routes.nodes[row.node(routes.ring())].upstream.name();
     match event {
         Event::Hot(row) => tracing::info!(
             key = %quote(&row.key),
@@ -85,6 +109,21 @@ fn log(routes: &Routes, event: Event) {
             peak_per_second,
             seconds = lasted.as_secs(),
             "key cooled"
+        ),
+        Event::Shield(row, Verdict::Started { cost, queue }) => tracing::warn!(
+            key = %quote(&row.key),
+            db = row.db,
+            node = node(&row),
+            ?cost,
+            ?queue,
+            "the shield has started on a key that crowds its node"
+        ),
+        Event::Shield(row, Verdict::Stopped { lasted }) => tracing::info!(
+            key = %quote(&row.key),
+            db = row.db,
+            node = node(&row),
+            seconds = lasted.as_secs(),
+            "the shield has stopped on a key"
         ),
     }
 }

@@ -11,6 +11,7 @@ use crate::exec::audit::Auditor;
 use crate::exec::cluster::Txn;
 use crate::exec::footprint;
 use crate::exec::hot::Admitted;
+use crate::exec::monitor::Monitors;
 use crate::exec::pending::Books;
 use crate::exec::routes::Routes;
 use crate::exec::settings::Policy;
@@ -19,7 +20,7 @@ use crate::plan::scripts::{Call, Way};
 use crate::pubsub::Census;
 use crate::resp::requests::request;
 use crate::resp::{Frame, OwnedRequest, Protocol, Reply};
-use crate::script::{self, Dialect, Digest, Engine, Extent, Invocation, ScriptFlags};
+use crate::script::{self, Dialect, Digest, Engine, Extent, Invocation, Script, ScriptFlags};
 use crate::session::Client;
 use crate::tracking::Tracker;
 use crate::txn::{MAX_TARGETS, Target};
@@ -43,6 +44,15 @@ pub struct Witnesses {
     pub tracker: Rc<Tracker>,
     pub auditor: Rc<Auditor>,
     pub census: Arc<Census>,
+    pub monitors: Rc<Monitors>,
+    pub probation: Option<Probation>,
+}
+
+/// A script that will run behind the guard, if it is seen to keep to the token of `key` on this ring.
+pub struct Probation {
+    pub script: Arc<Script>,
+    pub key: Vec<u8>,
+    pub ring: Digest,
 }
 
 impl InProxy {
@@ -160,13 +170,20 @@ impl Witnesses {
         let (nodes, admission) = (&txn.cluster.nodes, &self.books.admission);
         self.auditor.observe_script(script, nodes.db, command.keys(), false);
         self.tracker.note_read(&self.client, command);
+        self.monitors.show_call(command);
+        if let Some(Probation { script, key, ring }) = &self.probation {
+            let token = |key| nodes.routes.ring().token(nodes.db, key);
+            if command.db != nodes.db || command.keys().any(|touched| token(touched) != token(key)) {
+                script.note_straying_on(*ring);
+            }
+        }
         let may_refuse = !txn.is_committed();
         let admitted =
             admission.admit_call(&self.client, command, nodes.routes.ring(), &self.books.clock, may_refuse)?;
         // The transaction may drop this future when it lets go, and what was admitted must be finished even then.
         let mut unfinished = Unfinished { books: &self.books, admitted: Some(admitted) };
         let reply = reply.await?;
-        unfinished.finish(reply.frame());
+        unfinished.finish(Some((if command.spec.sole_key { command.request.bytes().len() } else { 0 }, reply.frame())));
         Ok(reply)
     }
 }
@@ -177,13 +194,13 @@ struct Unfinished<'a> {
 }
 
 impl Unfinished<'_> {
-    fn finish(&mut self, reply: Frame) {
-        self.admitted.take().into_iter().for_each(|admitted| self.books.admission.finished(admitted, reply));
+    fn finish(&mut self, traffic: Option<(usize, Frame)>) {
+        self.admitted.take().into_iter().for_each(|admitted| self.books.admission.finished(admitted, traffic));
     }
 }
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        self.finish(Frame::new(b""));
+        self.finish(None);
     }
 }

@@ -9,7 +9,7 @@ pub mod store;
 mod turns;
 pub mod upkeep;
 
-pub use in_proxy::{InProxy, Witnesses};
+pub use in_proxy::{InProxy, Probation, Witnesses};
 pub use journal::{ITEM_BITS, Past};
 pub use on_node::run;
 pub use turns::{ScriptTurn, Turns};

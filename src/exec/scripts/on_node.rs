@@ -10,9 +10,9 @@ use super::store;
 use crate::command::{Command, Flags, Serve};
 use crate::error::{Error, Result};
 use crate::exec::nodes::Nodes;
-use crate::exec::round::Round;
+use crate::exec::round::{Round, answers, send_all};
 use crate::exec::settings::Policy;
-use crate::exec::waiter::Answer;
+use crate::exec::waiter::{Answer, Next};
 use crate::exec::work::Work;
 use crate::plan::Part;
 use crate::resp::{Frame, Reply, Value, write};
@@ -30,10 +30,16 @@ pub fn run(
     let Some(by_sha) = by_sha else {
         return Round::new(vec![Part::new(node, with_body(command))], |answers| finish(answers[0])).into();
     };
-    Work::steps(command, async move |command| {
-        let reply = by_digest_or_body(&nodes, node, &by_sha, || with_body(command)).await;
-        finish(reply.as_ref().map(Reply::frame))
-    })
+    let then = move |command: Command, answer: Answer| {
+        if !is_unknown_script(answer) {
+            return Next::Reply(finish(answer));
+        }
+        let request = with_body(command);
+        Next::Steps(Box::pin(async move {
+            finish(nodes.send(node, nodes.db, &request, 0).await.as_ref().map(Reply::frame))
+        }))
+    };
+    Work::Attempt(Part::new(node, by_sha), Box::new(then))
 }
 
 /// `alone` says that no other command of the client is in flight or waiting behind this one.
@@ -94,11 +100,16 @@ pub struct Guarded {
     pub ring: Digest,
 }
 
+pub enum Outcome {
+    Ended(Result),
+    Stopped(Trip),
+}
+
 impl Guarded {
     /// One round that keeps its place in a pipeline or a transaction. It is then too late to start again if the guard
     /// trips, since what follows it may have run.
     pub fn round(self, command: Command, params: Params) -> Round {
-        let request = Guard::request(names(command).0, &self.guard().body, params, &self.scope);
+        let request = self.request(command, params, false);
         Round::new(vec![Part::new(self.node, request)], move |answers| {
             let reply = answers[0].map_err(Error::clone)?;
             let Some(trip) = self.guard().trip(reply) else { return Ok(reworded(self.guard(), reply)) };
@@ -107,29 +118,43 @@ impl Guarded {
         })
     }
 
-    /// `None` if it has to run in the proxy, and has left no trace. With `asks_first`, the node is asked whether it has
-    /// strayed through another proxy.
-    pub async fn run(&self, command: Command<'_>, params: Params<'_>, asks_first: bool) -> Result<Option<Value>> {
-        if asks_first && store::has_strayed(&self.nodes, &self.script, self.ring, self.node).await {
-            self.script.note_straying_on(self.ring);
-            return Ok(None);
+    /// Its first request, for a client that has no other under way.
+    pub fn first_part(&self, command: Command, params: Params) -> Part {
+        Part::new(self.node, self.request(command, params, !self.script.source.says_noscript))
+    }
+
+    /// `None` if the node has to be sent the body.
+    pub fn outcome(&self, answer: Answer) -> Option<Outcome> {
+        let reply = match answer {
+            _ if is_unknown_script(answer) && !self.script.source.says_noscript => return None,
+            Ok(reply) => reply,
+            Err(error) => return Some(Outcome::Ended(Err(error.clone()))),
+        };
+        Some(
+            self.guard()
+                .trip(reply)
+                .map_or_else(|| Outcome::Ended(Ok(reworded(self.guard(), reply))), Outcome::Stopped),
+        )
+    }
+
+    /// The node is first asked whether the script has strayed through another proxy.
+    pub async fn run(&self, command: Command<'_>, params: Params<'_>) -> Result<Outcome> {
+        if store::has_strayed(&self.nodes, &self.script, self.ring, self.node).await {
+            return Ok(Outcome::Stopped(Trip::Early));
         }
+        for by_digest in [!self.script.source.says_noscript, false] {
+            let part = Part::new(self.node, self.request(command, params, by_digest));
+            if let Some(outcome) = self.outcome(answers(&send_all(&[part], &self.nodes).await?)[0]) {
+                return Ok(outcome);
+            }
+        }
+        Err(Error::NoScript)
+    }
+
+    fn request(&self, command: Command, params: Params, by_digest: bool) -> Vec<u8> {
         let (guard, (eval, evalsha)) = (self.guard(), names(command));
-        let with_body = || Guard::request(eval, &guard.body, params, &self.scope);
-        let reply = if self.script.source.says_noscript {
-            self.nodes.send(self.node, self.nodes.db, &with_body(), 0).await
-        } else {
-            let by_sha = Guard::request(evalsha, guard.digest.as_bytes(), params, &self.scope);
-            by_digest_or_body(&self.nodes, self.node, &by_sha, with_body).await
-        };
-        let reply = match reply {
-            Err(Error::Node(text)) => Value::Error(text.to_vec()).into_reply(self.nodes.protocol),
-            reply => reply?,
-        };
-        let Some(trip) = guard.trip(reply.frame()) else { return Ok(Some(reworded(guard, reply.frame()))) };
-        // The client may go to another proxy as soon as it has its reply.
-        self.note_straying().await;
-        if trip == Trip::Early { Ok(None) } else { Err(self.stopped(trip)) }
+        let (name, script) = if by_digest { (evalsha, guard.digest.as_bytes()) } else { (eval, &guard.body[..]) };
+        Guard::request(name, script, params, &self.scope)
     }
 
     pub fn stopped(&self, trip: Trip) -> Error {
@@ -143,7 +168,7 @@ impl Guarded {
         self.script.guard(&self.policy.knowledge.table)
     }
 
-    fn note_straying(&self) -> impl Future<Output = ()> + use<> {
+    pub fn note_straying(&self) -> impl Future<Output = ()> + use<> {
         self.script.note_straying_on(self.ring);
         let script = self.script.name().escape_ascii().to_string();
         tracing::info!(script, "a script left its token, so from now on it runs in the proxy; see PROXY AUDIT");
@@ -151,18 +176,8 @@ impl Guarded {
     }
 }
 
-async fn by_digest_or_body(
-    nodes: &Nodes,
-    node: usize,
-    by_sha: &[u8],
-    with_body: impl FnOnce() -> Vec<u8>,
-) -> Result<Reply> {
-    match nodes.send(node, nodes.db, by_sha, 0).await {
-        Err(error) if error.node_said("NOSCRIPT No matching script") => {
-            nodes.send(node, nodes.db, &with_body(), 0).await
-        }
-        reply => reply,
-    }
+fn is_unknown_script(answer: Answer) -> bool {
+    answer.is_ok_and(|reply| reply.is_error("NOSCRIPT No matching script"))
 }
 
 /// The commands that run a body and a digest with the same right to write.

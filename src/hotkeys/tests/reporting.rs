@@ -10,7 +10,7 @@ fn start(settings: Settings) -> (Arc<HotKeys>, LocalCounter, Instant) {
 fn read(counter: &mut LocalCounter, key: &[u8], times: usize) {
     for _ in 0..times {
         let ticket = counter.touch(0, key, Access::Read);
-        counter.replied(ticket, 10);
+        counter.moved(ticket, 10);
     }
 }
 
@@ -38,7 +38,7 @@ fn a_reply_that_comes_after_a_flush_still_counts() {
     let ticket = counter.touch(0, b"slow", Access::Read);
     counter.flush(now);
     counter.flush(now);
-    counter.replied(ticket, 500);
+    counter.moved(ticket, 500);
     counter.flush(now);
     assert_eq!(hot.report(1, Order::Bytes, now)[0].bytes_per_second, 500);
 }
@@ -95,7 +95,7 @@ fn a_big_key_at_a_modest_rate_leads_by_bytes_in_a_flood() {
     for _ in 0..10 {
         cold.by_ref().take(20_000).for_each(|key| read(&mut counter, &key.to_le_bytes(), 1));
         let ticket = counter.touch(0, b"big", Access::Read);
-        counter.replied(ticket, 1 << 20);
+        counter.moved(ticket, 1 << 20);
         read(&mut counter, b"small", 1000);
         now += 100 * MS;
         counter.flush(now);
@@ -184,7 +184,7 @@ fn counts_survive_a_reload_until_tracking_is_turned_off() {
     hot.reconfigure(&Settings { threshold: 9, ..Settings::default() }, now);
     assert_eq!(hot.report(9, Order::Rate, now).len(), 1);
 
-    hot.reconfigure(&Settings { track: false, ..Settings::default() }, now);
+    hot.reconfigure(&Settings { track: false, shield: false, ..Settings::default() }, now);
     counter.flush(now);
     assert_eq!(counter.touch(0, b"key", Access::Read), Ticket::NONE);
     assert_eq!(hot.report(9, Order::Rate, now), []);

@@ -158,13 +158,17 @@ fn connections(sheet: &mut Sheet, limits: &Limits, stats: &Stats) {
 fn hot_keys(sheet: &mut Sheet, hot: &HotKeys, named: &[Key]) {
     let family = sheet.gauge("ringway_hot_key_rate", "Commands a second, for up to ten keys over hotkeys.threshold.");
     for key in named.iter().filter(|key| key.hot).take(NAMED_KEYS) {
-        let node = key.node.as_deref().unwrap_or_default();
-        family.with(&[("key", &key.name), ("db", &key.db.to_string()), ("node", node)], key.per_second);
+        family.with(&[("key", &key.name), ("db", &key.db.to_string()), ("node", &key.node)], key.per_second);
+    }
+    let family = sheet.gauge("ringway_shielded_key", "1 for each of up to ten keys that are under the shield.");
+    for key in named.iter().filter(|key| key.under_shield).take(NAMED_KEYS) {
+        family.with(&[("key", &key.name), ("db", &key.db.to_string()), ("node", &key.node)], true);
     }
 
     let stats = hot.stats(Instant::now());
     for (name, help, level) in [
         ("ringway_hot_keys", "Keys that have passed hotkeys.threshold and not cooled.", stats.hot_keys),
+        ("ringway_shielded_keys", "Keys that are under the shield.", stats.shielded_keys),
         ("ringway_counted_keys", "Keys in the tracker's active generation.", stats.active.nodes),
         ("ringway_clamps", "Clamp rules in force.", hot.clamps().len()),
         ("ringway_clamp_keys", "Keys that clamps are counting.", stats.clamp_keys),
@@ -180,6 +184,8 @@ fn hot_keys(sheet: &mut Sheet, hot: &HotKeys, named: &[Key]) {
             "Commands that passed uncounted, beyond hotkeys.clamp_keys.",
             stats.clamp_overflows,
         ),
+        ("ringway_shielded_commands", "Commands that waited in the shield.", stats.shielded),
+        ("ringway_shared_reads", "Reads that joined another in the shield.", stats.shared),
         ("ringway_cache_hits", "Reads answered from the hot-key cache.", stats.cache.hits),
         ("ringway_cache_fills", "Requests made to fill the hot-key cache.", stats.cache.fills),
     ] {
