@@ -67,6 +67,14 @@ groups:
           summary: "Node {{ $labels.node }} takes half as much again as its share of the requests"
           description: "`ringway hotkeys` shows whether one key is the cause."
 
+      - alert: RingwayKeyUnderShield
+        expr: ringway_shielded_keys > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A key crowds its node, and its commands wait in {{ $labels.instance }}"
+          description: "`ringway hotkeys` names it. Other keys are served, but its own clients are slow."
+
       - alert: RingwayThrottling
         expr: rate(ringway_throttled_total[5m]) > 0
         for: 15m

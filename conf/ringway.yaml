@@ -43,6 +43,7 @@ hotkeys:
     "product:*": 1000       # each such key passes 1000 commands a second; the rest get THROTTLED
     # "cart:*": {reads: 5000, writes: 200}
   # cache: ["config:*"]     # the proxy answers hot reads of these keys itself
+  shield: true              # a key that crowds its node waits in the proxy, so that others can pass
   threshold: 500            # commands a second from which a key counts as hot
   # track: true
   # window: 10s

@@ -25,6 +25,10 @@ pub const PROBE: &[u8] = b"__ringway:probe";
 /// Written and removed so that `WAIT` has a write to wait for.
 pub const WAIT: &[u8] = b"__ringway:wait";
 
+/// Those that can outlast a command.
+pub const LASTING: [&[u8]; 6] =
+    [TRANSACTIONS, JOURNAL, SCRIPTS, FENCE.as_bytes(), QUORUM.as_bytes(), TOPOLOGY.as_bytes()];
+
 pub fn contains(key: &[u8]) -> bool {
     key.starts_with(PREFIX)
 }

@@ -59,8 +59,10 @@ impl Admin {
         }
         Ok(match (subcommand.action, request.len() - 2) {
             (Action::Help, _) => Value::array(subcommands::help().map(Value::status)),
-            (Action::Nodes, 0) => fleet::nodes(&self.proxy).await,
+            (Action::Nodes, 0) => fleet::nodes(&self.proxy, false).await,
+            (Action::Nodes, 1) if request.is(2, "SURVEY") => fleet::nodes(&self.proxy, true).await,
             (Action::Locate, 1) => fleet::locate(&self.proxy, call.db, request.arg(2)),
+            (Action::Stats, 0) => fleet::stats(&self.proxy).await,
             (Action::Audit, 0) => audit::report(&self.proxy).await,
             (Action::Transactions, 0) => transactions::list(&self.proxy),
             (Action::Resolve, 2) => transactions::resolve(&self.proxy, subcommand, request).await?,
@@ -72,7 +74,7 @@ impl Admin {
             (Action::Clamps, 0) => hot::clamps::list(self, call.is_confined),
             (Action::Status, 0) if call.is_confined => resize::status(self.resizer.status().without_key_names()),
             (Action::Status, 0) => resize::status(self.resizer.status()),
-            (Action::Peers, 0) => resize::peers(self.membership.peers()),
+            (Action::Peers, 0) => resize::peers(self.membership.peers(), &self.proxy),
             (Action::Abort, 0) => self.resizer.abort().await.map(|()| Value::OK)?,
             (Action::Backup | Action::Restore, _) if call.is_confined => return Err(AdminError::Confined(subcommand)),
             (Action::Backup, _) => backup::backup(&self.resizer, &self.proxy.placement(), subcommand, request).await?,

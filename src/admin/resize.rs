@@ -107,17 +107,19 @@ pub fn status(status: Status) -> Value {
     ])
 }
 
-pub fn peers(peers: Vec<PeerStatus>) -> Value {
-    Value::array(peers.into_iter().map(peer))
+pub fn peers(peers: Vec<PeerStatus>, proxy: &Proxy) -> Value {
+    Value::array(peers.into_iter().map(|status| peer(status, proxy)))
 }
 
-fn peer(PeerStatus { link_name, is_elected, is_self, peer }: PeerStatus) -> Value {
+fn peer(PeerStatus { link_name, is_elected, is_self, peer }: PeerStatus, proxy: &Proxy) -> Value {
+    let is_silent = proxy.hot_keys().peers.is_silent(&link_name, std::time::Instant::now());
     Value::map([
         ("address", peer.address.into()),
         ("epoch", peer.epoch.into()),
         ("coordinator", is_elected.into()),
         ("self", is_self.into()),
         ("link_name", link_name.into()),
+        ("silent", is_silent.into()),
     ])
 }
 

@@ -149,6 +149,12 @@ impl Control {
         Ok(self.ask(["INFO", section]).await?.map(|text| Info::parse(text.frame().bytes().unwrap_or_default())))
     }
 
+    /// `None` if the node has no such setting, or refuses.
+    pub async fn setting(&mut self, name: &str) -> Result<Option<String>, ControlError> {
+        let reply = self.ask(["CONFIG", "GET", name]).await?;
+        Ok(reply.and_then(|reply| Some(reply.frame().field(name)?.text()?.into())))
+    }
+
     /// Adds a command to those that [`Self::flush`] sends.
     pub fn queue<A: AsRef<[u8]>>(&mut self, args: impl IntoIterator<Item = A>) {
         write::request(&mut self.output, args);

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::tuning::{self, SharedSettings};
 use super::{Control, ControlError};
+use crate::error;
 use crate::resp::Reply;
 
 /// What a node has said of itself. Where it forbids `CONFIG GET`, Redis's defaults stand in for its limits.
@@ -24,6 +26,7 @@ pub struct Facts {
     pub limits_replies: bool,
     /// Its user may not open and end a `MULTI`, so the commands meant for one would run by themselves.
     pub forbids_multi: bool,
+    pub settings: SharedSettings,
     /// Its reply to `COMMAND`.
     pub commands: Arc<Reply>,
 }
@@ -39,6 +42,7 @@ impl Default for Facts {
             idle_limit: None,
             limits_replies: false,
             forbids_multi: false,
+            settings: SharedSettings::new(),
             commands: Arc::default(),
         }
     }
@@ -50,6 +54,17 @@ impl Facts {
         self.version.split('.').map(|part| part.parse().unwrap_or_default()).collect()
     }
 
+    /// The error for `MULTI` or `WATCH` inside a transaction, on a server where that aborts it.
+    pub fn refusal_in_multi(&self, name: &'static str) -> Option<error::Usage> {
+        let entry = self.commands.frame().items().find(|it| it.item(0).and_then(|name| name.text()) == Some(name))?;
+        entry.item(2)?.items().find(|flag| flag.text() == Some("no_multi"))?;
+        Some(if self.version_numbers() >= vec![9] {
+            error::Usage::NamedNotInMulti(name)
+        } else {
+            error::Usage::NotInMulti
+        })
+    }
+
     /// What the node does not tell this time, because it is busy or forbids it, stays as it is in `self`.
     pub(super) async fn reread(&self, control: &mut Control) -> Result<Self, ControlError> {
         let mut facts = self.clone();
@@ -59,7 +74,7 @@ impl Facts {
             facts.version = field("version").unwrap_or(facts.version);
         }
         let mut number = async |name: &str| -> Result<Option<usize>, ControlError> {
-            Ok(setting(control, name).await?.and_then(|value| value.parse().ok()))
+            Ok(control.setting(name).await?.and_then(|value| value.parse().ok()))
         };
         facts.bulk_limit = number("proto-max-bulk-len").await?.unwrap_or(facts.bulk_limit);
         facts.request_limit = number("client-query-buffer-limit").await?.unwrap_or(facts.request_limit);
@@ -71,6 +86,7 @@ impl Facts {
             None => count_databases(control, facts.databases).await?.unwrap_or(facts.databases),
         };
         facts.limits_replies = limits_replies(control).await?.unwrap_or(facts.limits_replies);
+        facts.settings.extend(tuning::read(control).await?);
         facts.forbids_multi = forbids_multi(control).await?;
         // The list is long, and changes only with the server or its modules.
         let count = control.ask(["COMMAND", "COUNT"]).await?.and_then(|count| count.frame().int());
@@ -81,11 +97,6 @@ impl Facts {
         }
         Ok(facts)
     }
-}
-
-async fn setting(control: &mut Control, name: &str) -> Result<Option<String>, ControlError> {
-    let reply = control.ask(["CONFIG", "GET", name]).await?;
-    Ok(reply.and_then(|reply| Some(reply.frame().field(name)?.text()?.into())))
 }
 
 /// Finds the first database that `SELECT` calls out of range. The usual case, that it is `expected`, takes two tries.
@@ -120,7 +131,7 @@ fn is_refusal(error: &[u8]) -> bool {
 }
 
 async fn limits_replies(control: &mut Control) -> Result<Option<bool>, ControlError> {
-    let Some(classes) = setting(control, "client-output-buffer-limit").await? else {
+    let Some(classes) = control.setting("client-output-buffer-limit").await? else {
         // Without CONFIG, a limit shows only once it has been enforced.
         let counters = ["client_output_buffer_limit_disconnections", "evicted_clients"];
         return Ok(control.info("stats").await?.map(|stats| counters.iter().any(|name| stats.number(name) > Some(0))));
@@ -128,5 +139,5 @@ async fn limits_replies(control: &mut Control) -> Result<Option<bool>, ControlEr
     // Each class is followed by its hard limit, its soft limit and the soft limit's seconds.
     let mut normal = classes.split(' ').skip_while(|word| *word != "normal").skip(1).take(2);
     let limited = normal.any(|limit| limit != "0");
-    Ok(Some(limited || setting(control, "maxmemory-clients").await?.is_some_and(|limit| limit != "0")))
+    Ok(Some(limited || control.setting("maxmemory-clients").await?.is_some_and(|limit| limit != "0")))
 }

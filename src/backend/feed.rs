@@ -112,6 +112,12 @@ impl Feed {
         lines.iter().find_map(|line| line.refusal.borrow().clone()).map_or(Ok(()), Err)
     }
 
+    /// Waits for what these nodes have pushed so far.
+    pub async fn hear_out(&self, nodes: &[Arc<Upstream>]) {
+        let links = nodes.iter().filter(|node| node.is_up()).filter_map(|node| self.link(node));
+        join_all(Vec::from_iter(links.map(|link| link.exchange(PING, 0)))).await;
+    }
+
     fn line(&self, node: &Arc<Upstream>) -> Option<Rc<Line>> {
         self.lines.borrow().iter().find(|line| Arc::ptr_eq(&line.node, node)).cloned()
     }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::monitor::{Observer, monitor};
-use super::{Connector, Facts, Replicas, Upstream};
+use super::{Connector, Facts, Replicas, Upstream, tuning};
 use crate::command::Table;
 use crate::topology::{Node, Topology};
 
@@ -106,6 +106,26 @@ impl Fleet {
     /// The same for another listener, and for a new placement too.
     pub fn news(&self) -> watch::Receiver<()> {
         self.monitors.news.subscribe()
+    }
+
+    /// Says when the nodes start or cease to differ in a setting that they should share. Never returns.
+    pub async fn log_differences(&self) {
+        /// A change reaches the nodes one after another.
+        const SETTLING: Duration = Duration::from_millis(500);
+        let (mut news, mut known) = (self.news(), Vec::new());
+        loop {
+            let placement = self.placement();
+            let all = Vec::from_iter(placement.upstreams.iter().filter_map(|node| Some((node.name(), node.facts()?))));
+            let found = tuning::differences(all.iter().map(|(node, facts)| (&***node, &facts.settings)));
+            found.iter().filter(|it| !known.contains(*it)).for_each(|difference| tracing::warn!("{difference}"));
+            if found.is_empty() && !known.is_empty() {
+                tracing::info!("the nodes' settings agree again");
+            }
+            known = found;
+            // The sender lives in `self`, so the wait cannot fail.
+            let _ = news.changed().await;
+            tokio::time::sleep(SETTLING).await;
+        }
     }
 
     pub fn learn(&self) {

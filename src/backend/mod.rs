@@ -23,7 +23,9 @@ mod replica_probe;
 mod replicas;
 mod roster;
 pub mod sentinel;
+mod survey;
 mod tally;
+pub mod tuning;
 mod upstream;
 
 pub use callback::{Callback, Callbacks, SideLink, reply_channel, success};
@@ -42,5 +44,6 @@ pub use node_info::{Eviction, History, NodeInfo};
 pub use pool::{Allowance, Loan, Pool};
 pub use replicas::{ReplicaStatus, Replicas};
 pub use roster::Roster;
+pub use survey::Survey;
 pub use tally::Tally;
 pub use upstream::{Upstream, Usage};

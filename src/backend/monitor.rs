@@ -200,10 +200,7 @@ impl<O: Observer> Monitor<'_, O> {
         else {
             return Ok(PING_EVERY);
         };
-        let number = |name| memory.number(name).unwrap_or_default();
-        upstream
-            .usage
-            .store(Some(Usage { used_memory: number("used_memory"), max_memory: number("maxmemory") }.into()));
+        upstream.usage.store(Some(Usage::of(&memory).into()));
         let endpoint = match upstream.address() {
             NodeAddress::Direct(endpoint) => Some(endpoint.clone()),
             NodeAddress::Sentinel(_) => upstream.primary(),

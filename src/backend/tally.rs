@@ -28,6 +28,24 @@ impl Tally {
         self.errors += u64::from(failed);
     }
 
+    pub fn subtract(&mut self, earlier: &Self) {
+        self.errors = self.errors.saturating_sub(earlier.errors);
+        self.micros = self.micros.saturating_sub(earlier.micros);
+        self.buckets
+            .iter_mut()
+            .zip(earlier.buckets)
+            .for_each(|(count, earlier)| *count = count.saturating_sub(earlier));
+    }
+
+    /// The bound of each bucket that is not empty, with the requests up to it.
+    pub fn cumulative(&self) -> impl Iterator<Item = (u64, u64)> {
+        let filled = self.buckets.iter().enumerate().filter(|(_, count)| **count > 0);
+        filled.scan(0, |sum, (bucket, count)| {
+            *sum += count;
+            Some((Self::bound(bucket), *sum))
+        })
+    }
+
     pub fn merge(&mut self, other: &Self) {
         self.errors += other.errors;
         self.micros += other.micros;

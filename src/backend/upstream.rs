@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::abandoned::{Abandoned, KillError, LinkId};
 use super::incarnation::Incarnation;
-use super::{Connector, Control, ControlError, Facts, Handshake, Unfit};
+use super::{Connector, Control, ControlError, Facts, Handshake, Info, Unfit};
 use crate::error::{LinkError, NotReady};
 use crate::net::{Endpoint, NodeAddress, Stream};
 use crate::resp::{Protocol, Reply};
@@ -83,6 +83,13 @@ pub struct Usage {
     pub used_memory: u64,
     /// Zero for no limit.
     pub max_memory: u64,
+}
+
+impl Usage {
+    pub(super) fn of(memory: &Info) -> Self {
+        let number = |name| memory.number(name).unwrap_or_default();
+        Self { used_memory: number("used_memory"), max_memory: number("maxmemory") }
+    }
 }
 
 pub(super) struct Connected {

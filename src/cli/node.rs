@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::remote::{Remote, Target};
 use super::table;
 use super::{Result, note, print};
-use crate::backend::ControlError;
+use crate::backend::{ControlError, tuning};
 use crate::text::printable;
 
 const POLL: Duration = Duration::from_millis(100);
@@ -38,7 +38,7 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List the nodes
+    /// List the nodes, with their versions, keys and memory
     List,
     /// Add a node, and move its share of the keys to it
     Add {
@@ -122,7 +122,7 @@ pub async fn run(Arguments { action, target }: Arguments) -> Result {
     let mut remote = target.connect().await?;
     let words = |words: &[&str]| Vec::from_iter(words.iter().map(|word| word.to_string()));
     let (mut command, flags) = match action {
-        Action::List => return print(&nodes(&remote.proxy(&["NODES"]).await?)),
+        Action::List => return print(&nodes(&remote.proxy(&["NODES", "SURVEY"]).await?)),
         Action::Status { wait: false } => return print(&fields(&remote.proxy(&["STATUS"]).await?)),
         Action::Status { wait: true } => return follow(&target, remote).await,
         Action::Abort => {
@@ -266,11 +266,24 @@ fn nodes(nodes: &Value) -> String {
             text(&it["weight"]),
             percent(&it["share"]),
             text(&it["status"]),
+            text(&it["server"]),
+            it["keys"].as_u64().map_or("-".into(), |keys| HumanCount(keys).to_string()),
+            match (it["used_memory"].as_u64().map(HumanBytes), number(&it["max_memory"])) {
+                (None, _) => "-".into(),
+                (Some(used), 0) => used.to_string(),
+                (Some(used), limit) => format!("{used} of {}", HumanBytes(limit)),
+            },
             text(&it["error"]),
         ]
     };
-    let header = ["NAME", "ADDRESS", "WEIGHT", "SHARE", "STATUS", "ERROR"].map(String::from);
-    table::layout(&Vec::from_iter([header].into_iter().chain(list(nodes).map(row))), 0..0)
+    let header =
+        ["NAME", "ADDRESS", "WEIGHT", "SHARE", "STATUS", "VERSION", "KEYS", "MEMORY", "ERROR"].map(String::from);
+    let settings = |it: &Value| (text(&it["name"]), serde_json::from_value(it["settings"].clone()).unwrap_or_default());
+    let settings = Vec::from_iter(list(nodes).map(settings));
+    let differences = tuning::differences(settings.iter().map(|(node, settings)| (node.as_str(), settings)));
+    let mut shown = table::layout(&Vec::from_iter([header].into_iter().chain(list(nodes).map(row))), 0..0);
+    shown.extend(differences.iter().map(|difference| format!("warning: {difference}\n")));
+    shown
 }
 
 fn fields(map: &Value) -> String {

@@ -24,7 +24,9 @@ pub use keys::{Begin, Find, Place};
 pub use options::{StreamRead, is_option, restore_ttl};
 pub use rejection::Rejection;
 pub use rows::CONTAINER;
-pub use serve::{Block, Client, Connection, Keyspace, Move, PubSub, Recipe, Script, Serve, Server, Split, Transaction};
+pub use serve::{
+    Acl, Block, Client, Connection, Keyspace, Move, PubSub, Recipe, Report, Script, Serve, Server, Split, Transaction,
+};
 pub use spec::{Flags, Spec};
 pub use table::Table;
 

@@ -186,8 +186,13 @@ pub enum Server {
     Info,
     /// COMMAND and all its subcommands.
     Command,
-    /// Any node can answer, but its reply may hold the node's passwords.
     ConfigGet,
+    ConfigSet,
+    ConfigResetstat,
+    Report(Report),
+    LatencyHistogram,
+    Pause,
+    Unpause,
     /// CLUSTER and CLUSTERSCAN, which get a standalone Redis's error.
     Cluster,
     Wait,
@@ -197,8 +202,34 @@ pub enum Server {
     SlowlogLen,
     SlowlogReset,
     Role,
-    AclWhoami,
+    Acl(Acl),
     Lastsave,
-    /// BGSAVE and BGREWRITEAOF, which go to every node.
-    Save,
+    /// It asks every node to do something, such as BGSAVE.
+    EveryNode,
+}
+
+/// A question that each node answers for itself, by how the answers are merged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    /// Text for people.
+    Prose,
+    MemoryStats,
+    LatencyLatest,
+    LatencyHistory,
+    LatencyReset,
+    CommandlogGet,
+    CommandlogLen,
+    CommandlogReset,
+    Hotkeys,
+}
+
+/// A question about the proxy's users.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acl {
+    Whoami,
+    Users,
+    List,
+    Getuser,
+    Dryrun,
+    Log,
 }

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 pub enum Action {
     Nodes,
     Locate,
+    Stats,
     Audit,
     HotKeys,
     Clamp,
@@ -60,8 +61,12 @@ const fn change(action: Action, name: &'static str, forms: Forms) -> Subcommand 
 /// In the order of `PROXY HELP`.
 #[rustfmt::skip]
 const ALL: &[Subcommand] = &[
-    open(Action::Nodes, "NODES", &[("", "List the nodes, with their share of the ring and their health.")]),
+    open(Action::Nodes, "NODES", &[
+        ("", "List the nodes, with their share of the ring and their health."),
+        ("SURVEY", "Also ask each for its keys, its memory and the settings that all should share."),
+    ]),
     open(Action::Locate, "LOCATE", &[("<key>", "Name the node that a key belongs to, and the token that decides it.")]),
+    admin(Action::Stats, "STATS", &[("", "Count this proxy's commands, transactions and errors, asking no node.")]),
     admin(Action::Audit, "AUDIT", &[
         ("", "List the multi-key work whose keys share no token, with the group that would cover it."),
     ]),

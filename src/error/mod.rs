@@ -38,6 +38,9 @@ pub const CODES: [&str; 16] = [
     "OTHER",
 ];
 
+/// The errors that are a node's fault. The others are the application's own, such as WRONGTYPE.
+pub const FAILURES: [&str; 6] = ["NODEDOWN", "UNCERTAIN", "OOM", "LOADING", "READONLY", "BUSY"];
+
 const SHARE_A_NODE: &str = "give the keys one hash tag, as in {user:7}:cart, or put them in a group with PROXY GROUP";
 
 /// Its `Display` is the error's text without its [code](Error::code).

@@ -52,6 +52,10 @@ pub enum Usage {
     WatchInMulti,
     #[error("Command not allowed inside a transaction")]
     NotInMulti,
+    #[error("Command '{0}' not allowed inside a transaction")]
+    NamedNotInMulti(&'static str),
+    #[error("SSUBSCRIBE isn't allowed for a DENY BLOCKING client")]
+    ShardSubscribeInMulti,
     #[error("a change of the ring is not allowed inside a transaction")]
     RingChangeInMulti,
     #[error("LOCK.ACQUIRE cannot WAIT inside a transaction")]
@@ -81,6 +85,15 @@ pub enum Usage {
     NoSuchUser(Box<str>),
     #[error("Unknown client type '{0}'")]
     ClientType(Box<str>),
+    #[error("{0} '{1}' not found")]
+    NotFound(&'static str, Box<str>),
+    #[error("CLIENT PAUSE mode must be WRITE or ALL")]
+    PauseMode,
+    #[error(
+        "ringway does not pass on CONFIG SET for '{0}': it sets only what tunes a node, and never files, logins, \
+         addresses or replication"
+    )]
+    Setting(Box<str>),
     #[error("No such client")]
     NoSuchClient,
     #[error("CLIENT UNBLOCK reason should be TIMEOUT or ERROR")]

@@ -16,7 +16,7 @@ use super::nodes::Nodes;
 use super::settings::Bounds;
 use crate::blocking::{Alarms, Place, Wait, block_on_node};
 use crate::command::{Block, Command, Flags, is_option};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::{Blocking, Spread};
 use crate::resp::requests::{PING, request, transaction};
 use crate::resp::{Reply, Value};
@@ -37,6 +37,8 @@ struct Blocked<'a> {
     is_in_line: Cell<bool>,
     /// Nothing is sure to tell it of a change.
     must_look_again: Cell<bool>,
+    /// One of its keys has come to hold another type. That does not end a wait, but a node would not let one begin.
+    has_wrong_type: Cell<bool>,
     attempts: &'a Attempts,
     alarms: &'a Alarms,
     limits: Bounds,
@@ -54,8 +56,20 @@ pub async fn block(
     let keys = Vec::from_iter(command.keys().take(if is_move { 1 } else { usize::MAX }));
     let read = (what == Blocking::StreamRead).then(|| Read::of(command).map(Rc::new)).transpose()?.into();
     let place = alarms.lines.arrive(keys.iter().copied(), class(command, what).as_deref());
-    let (is_in_line, must_look_again) = Default::default();
-    let blocked = Blocked { command, what, read, keys, place, is_in_line, must_look_again, attempts, alarms, limits };
+    let (is_in_line, must_look_again, has_wrong_type) = Default::default();
+    let blocked = Blocked {
+        command,
+        what,
+        read,
+        keys,
+        place,
+        is_in_line,
+        must_look_again,
+        has_wrong_type,
+        attempts,
+        alarms,
+        limits,
+    };
     let epoch = Cell::new(nodes.routes.topology.epoch());
     let attempt = async |nodes: &Nodes, wait: &Wait<'_>| {
         if epoch.replace(nodes.routes.topology.epoch()) != nodes.routes.topology.epoch() {
@@ -94,14 +108,26 @@ impl Blocked<'_> {
             has_news = true;
         }
         let firsts = self.place.firsts();
-        let reply = match node.filter(|_| !firsts.contains(&false)) {
-            Some(node) => self.wait_on_node(nodes, node, wait).await?,
+        let reply = match node.filter(|_| !firsts.contains(&false) && !self.has_wrong_type.get()) {
+            Some(node) => match self.wait_on_node(nodes, node, wait).await {
+                Err(error) if error.node_said("WRONGTYPE") && !wait.is_first.get() && !self.reads_group() => {
+                    self.has_wrong_type.set(true);
+                    self.must_look_again.set(true);
+                    None
+                }
+                Err(error) if !wait.is_first.get() => return Err(self.as_for_a_waiter(error, nodes).await),
+                reply => reply?,
+            },
             None => {
                 self.stand_in_line();
                 let keys =
                     Vec::from_iter(self.keys.iter().zip(firsts).filter(|(_, is_first)| *is_first).map(|(key, _)| *key));
-                if has_news && self.set_alarms(nodes, &keys).await && !wait.is_interrupted() {
-                    self.take(nodes, Some(&keys)).await?
+                // A group's reader must learn that its stream is gone.
+                if has_news && (self.set_alarms(nodes, &keys).await || self.reads_group()) && !wait.is_interrupted() {
+                    match self.take(nodes, Some(&keys)).await {
+                        Err(error) => return Err(self.as_for_a_waiter(error, nodes).await),
+                        reply => reply?,
+                    }
                 } else {
                     None
                 }
@@ -112,6 +138,26 @@ impl Blocked<'_> {
             return Ok(None);
         }
         Ok(reply.map(Value::from))
+    }
+
+    fn reads_group(&self) -> bool {
+        self.what == Blocking::StreamRead && self.command.spec.flags.has(Flags::WRITE)
+    }
+
+    /// Redis 7.0 has other words for a waiter whose stream or group is gone than for a client that has just come.
+    async fn as_for_a_waiter(&self, error: Error, nodes: &Nodes) -> Error {
+        let facts = nodes.routes.nodes[nodes.locate(self.keys[0])].upstream.facts();
+        let is_old = facts.is_some_and(|facts| facts.version_numbers() < vec![7, 2]);
+        if !(is_old && self.reads_group() && (error.node_said("NOGROUP No such") || error.node_said("WRONGTYPE"))) {
+            return error;
+        }
+        let types = join_all(self.keys.iter().map(|key| nodes.ask(nodes.locate(key), &[b"TYPE", key]))).await;
+        let text: &[u8] = if types.iter().flatten().all(|kind| kind.frame().text() == Some("stream")) {
+            b"NOGROUP the consumer group this client was blocked on no longer exists"
+        } else {
+            b"UNBLOCKED the stream key no longer exists"
+        };
+        Error::Node(text.into())
     }
 
     async fn idle(&self, pause: Duration) {

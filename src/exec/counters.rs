@@ -1,6 +1,7 @@
 //! One worker's counters. They are plain cells, which are added up only when somebody asks.
 
 use std::cell::{Cell, RefCell};
+use std::time::Instant;
 
 use crate::backend::Tally;
 use crate::command::Spec;
@@ -40,6 +41,9 @@ pub struct Counters {
     pub(super) scripts: [Cell<u64>; Way::ALL.len()],
     /// By the command's id.
     pub(super) commands: RefCell<Vec<Option<Box<Named>>>>,
+    pub(super) commands_per_second: Cell<u64>,
+    /// When that was worked out, and the commands up to then.
+    counted: Cell<Option<(Instant, u64)>>,
 }
 
 type Named = (&'static str, Tally);
@@ -69,6 +73,14 @@ impl Counters {
             commands.resize(id + 1, None);
         }
         commands[id].get_or_insert_with(|| Box::new((spec.name, Tally::default()))).1.add(micros, failed);
+    }
+
+    /// Works out the rate of commands since the last call.
+    pub fn take_rate(&self, now: Instant) {
+        let total = self.commands.borrow().iter().flatten().map(|named| named.1.requests()).sum();
+        if let Some((then, earlier)) = self.counted.replace(Some((now, total))) {
+            self.commands_per_second.set(((total - earlier) as f64 / (now - then).as_secs_f64()) as u64);
+        }
     }
 
     #[cold]

@@ -1,13 +1,16 @@
-//! Where a resize stops a worker's commands: the hold, the brake, and a cut-over whose outcome is not known.
+//! Where a worker's commands are stopped: by a resize's hold, its brake or a cut-over whose outcome is not known, and
+//! by `CLIENT PAUSE`.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use crate::command::{Command, Flags, Serve};
+use crate::command::{Command, Flags, Serve, Server};
 use crate::error::{Error, Result};
+use crate::plan::server::Stop;
 use crate::ring::Ring;
 use crate::topology::{PausedKeys, Topology};
 
@@ -26,6 +29,8 @@ pub struct Gate {
     brake: RefCell<Option<(Arc<Topology>, Duration)>>,
     /// Keys whose writers wait, so that a copy of them can finish.
     paused: RefCell<Option<Arc<PausedKeys>>>,
+    /// Until when `CLIENT PAUSE` holds, and whether for all commands.
+    stop: Cell<Option<(Instant, bool)>>,
     /// Any of these is on.
     guarded: Cell<bool>,
     /// Commands in flight, each routed by the present topology.
@@ -81,7 +86,11 @@ impl Gate {
 
     pub fn notify(&self) {
         self.guarded.set(
-            self.is_held() || self.is_undecided() || self.brake.borrow().is_some() || self.paused.borrow().is_some(),
+            self.is_held()
+                || self.is_undecided()
+                || self.brake.borrow().is_some()
+                || self.paused.borrow().is_some()
+                || self.stop.get().is_some(),
         );
         self.changed.notify_waiters();
     }
@@ -105,6 +114,39 @@ impl Gate {
     pub fn set_paused(&self, paused: Option<Arc<PausedKeys>>) {
         self.paused.replace(paused);
         self.notify();
+    }
+
+    /// As on Redis, a second pause can only make the first longer and stricter.
+    pub fn set_stop(self: &Rc<Self>, stop: Option<Stop>) {
+        let until = |stop: Stop| Some((Instant::now().checked_add(stop.duration)?, stop.is_for_all));
+        let (old, new) = (self.stop.get(), stop.and_then(until));
+        self.stop.set(new.map(|new| old.map_or(new, |old| (old.0.max(new.0), old.1 || new.1))));
+        self.notify();
+        if self.stop.get().is_some() && old.is_none() {
+            let gate = self.clone();
+            tokio::task::spawn_local(async move {
+                while let Some((end, _)) = gate.stop.get() {
+                    if tokio::time::timeout_at(end.into(), gate.stop_lifted()).await.is_err()
+                        && gate.stop.get().is_some_and(|(latest, _)| latest <= end)
+                    {
+                        gate.set_stop(None);
+                    }
+                }
+            });
+        }
+    }
+
+    /// Whether `CLIENT PAUSE` keeps one of the commands waiting. An operator can always look, and end it.
+    pub fn stops<'a>(&self, mut commands: impl Iterator<Item = Command<'a>>) -> bool {
+        let Some((_, is_for_all)) = self.stop.get() else { return false };
+        commands.any(|Command { spec, .. }| match spec.serve {
+            Serve::Proxy | Serve::Server(Server::Unpause) => false,
+            _ => is_for_all || spec.flags.has(Flags::WRITE) || spec.flags.has(Flags::WAKES) || spec.name == "pfcount",
+        })
+    }
+
+    pub async fn stop_lifted(&self) {
+        self.until(|| self.stop.get().is_none()).await;
     }
 
     /// Whether one of the commands may write a key that is paused.
@@ -146,10 +188,7 @@ impl Gate {
 }
 
 fn moves(command: Command, now: &Topology, next: &Topology) -> bool {
-    command.keys().any(|key| {
-        let (now, then) = (now.owner(command.db, key), next.owner(command.db, key));
-        now.name != then.name || now.address != then.address
-    })
+    command.keys().any(|key| now.moves(next, command.db, key))
 }
 
 impl Drop for Pass<'_> {

@@ -4,8 +4,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::acl::Denials;
 use super::counters::{Counters, Event};
 use super::settings::Policy;
+use crate::backend::Clock;
 use crate::command::Command;
 use crate::error::{Error, Result, Usage};
 use crate::plan::connection::Login;
@@ -16,6 +18,8 @@ pub struct Logins {
     pub policy: Rc<Policy>,
     pub failures: Arc<FailedLogins>,
     pub counters: Rc<Counters>,
+    pub denials: Arc<Denials>,
+    pub clock: Rc<Clock>,
 }
 
 impl Logins {
@@ -27,6 +31,7 @@ impl Logins {
         let name = login.user.map_or(DEFAULT_USER.as_bytes(), |index| command.arg(index));
         let Some(account) = self.policy.accounts.log_in(name, command.arg(login.password), client.is_local()) else {
             self.counters.count(Event::AuthFailure);
+            self.denials.note_login(client, name, self.clock.now());
             let delay = self.failures.record(client.address(), Instant::now());
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;

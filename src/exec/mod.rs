@@ -5,6 +5,7 @@
 //! The `sequencer` decides when a command may go. Work across nodes runs through `cluster`, as a `program` of commands
 //! or as one that reads `across` them first.
 
+mod acl;
 mod across;
 mod admin;
 mod attempts;
@@ -14,6 +15,7 @@ mod bulletins;
 mod client_command;
 mod client_list;
 mod cluster;
+mod config;
 mod counters;
 mod drain;
 mod errands;
@@ -28,6 +30,7 @@ mod monitor;
 mod multi;
 mod node_links;
 mod nodes;
+mod own_news;
 mod peers;
 mod pending;
 mod program;
@@ -37,6 +40,7 @@ mod recipes;
 mod recovery;
 mod replica_reads;
 mod replication;
+mod reports;
 mod round;
 mod routes;
 mod scan;
@@ -63,6 +67,7 @@ pub use executor::{Executor, Turn};
 pub use gate::Holder;
 pub use hot::Admitted;
 pub use node_links::NodeLinks;
+pub use own_news::Sequel;
 pub use peers::Attendance;
 pub use pending::Pending;
 pub use replica_reads::suits_a_replica;

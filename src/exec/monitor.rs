@@ -1,9 +1,11 @@
-//! MONITOR: the commands that this proxy's clients send, as they send them.
+//! MONITOR: the commands that this proxy's clients send, as they send them, and those that scripts call.
+//!
+//! What a script calls on a node is heard from that node's own MONITOR, by the first worker.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -12,7 +14,10 @@ use tokio::sync::broadcast;
 use tokio::task::AbortHandle;
 
 use super::slowlog::shown_arguments;
+use crate::backend::{Feed, Listener, Roster, Upstream};
 use crate::command::{Command, Flags, Serve};
+use crate::mailbox::Mailboxes;
+use crate::resp::{Frame, OwnedRequest};
 use crate::session::{Client, Ending};
 
 /// The lines that a viewer's worker may be behind, and the length at which one is cut short.
@@ -23,24 +28,54 @@ const MAX_LINE_LEN: usize = 8 * 1024;
 pub struct MonitorLines {
     viewers: AtomicUsize,
     lines: broadcast::Sender<Arc<[u8]>>,
+    first_worker: Mailboxes<Monitors>,
 }
 
 impl Default for MonitorLines {
     fn default() -> Self {
-        Self { viewers: AtomicUsize::new(0), lines: broadcast::Sender::new(MAX_BACKLOG) }
+        Self {
+            viewers: AtomicUsize::new(0),
+            lines: broadcast::Sender::new(MAX_BACKLOG),
+            first_worker: Mailboxes::new(1),
+        }
     }
 }
 
 /// One worker's.
 pub struct Monitors {
+    pub feed: Rc<Feed>,
     shared: Arc<MonitorLines>,
+    is_first: bool,
+    /// The nodes whose latest script is one of the proxy's own.
+    muted: RefCell<HashSet<Arc<str>>>,
     /// The task that passes lines to each client, by its id.
     viewers: RefCell<HashMap<u64, AbortHandle>>,
 }
 
 impl Monitors {
-    pub fn new(shared: Arc<MonitorLines>) -> Self {
-        Self { shared, viewers: RefCell::default() }
+    pub fn new(shared: Arc<MonitorLines>, roster: Rc<Roster>, is_first: bool) -> Rc<Self> {
+        let (muted, viewers) = Default::default();
+        let monitors = Rc::new_cyclic(|me: &Weak<Self>| Self {
+            feed: Feed::new(roster, me.clone()),
+            shared,
+            is_first,
+            muted,
+            viewers,
+        });
+        if is_first {
+            monitors.shared.first_worker.serve(0, monitors.clone());
+        }
+        monitors
+    }
+
+    /// Waits until the nodes are listened to, and what they have said so far has been passed on.
+    pub async fn hear_out(&self) {
+        let settle = |first: &Rc<Self>| {
+            let feed = first.feed.clone();
+            // A node that forbids MONITOR only keeps its scripts' calls to itself.
+            async move { drop(feed.settle().await) }
+        };
+        self.shared.first_worker.await_each(settle).await;
     }
 
     #[inline]
@@ -73,6 +108,10 @@ impl Monitors {
     }
 
     pub fn show(&self, client: &Client, command: Command) {
+        if self.any() && command.is_exec() {
+            let session = client.session.borrow();
+            session.queue.iter().flat_map(|it| &it.commands).for_each(|it| self.show_from(&client.peer, it.view()));
+        }
         self.show_from(&client.peer, command);
     }
 
@@ -97,6 +136,31 @@ impl Monitors {
         line.extend_from_slice(b"\r\n");
         // It fails only if the last viewer has just left.
         drop(self.shared.lines.send(line.into()));
+    }
+}
+
+impl Listener for Monitors {
+    fn is_wanted(&self) -> bool {
+        self.is_first && self.any()
+    }
+
+    fn opening(&self) -> Vec<OwnedRequest> {
+        vec![OwnedRequest::new(["MONITOR"])]
+    }
+
+    fn push(&self, node: &Arc<Upstream>, push: Frame) {
+        let (line, mut muted) = (push.raw(), self.muted.borrow_mut());
+        let names_own_key = memchr::memmem::find(line, b" \"__ringway:").is_some();
+        let is_call = line.split(|&byte| byte == b'"').next().is_some_and(|origin| origin.ends_with(b" lua] "));
+        match (is_call, names_own_key) {
+            (false, true) => drop(muted.insert(node.name().clone())),
+            (false, false) => drop(muted.remove(node.name())),
+            (true, false) if !muted.contains(node.name()) => {
+                let cut = (line.len() > 2 * MAX_LINE_LEN).then(|| [&line[..MAX_LINE_LEN], b" ...\r\n"].concat());
+                drop(self.shared.lines.send(cut.as_deref().unwrap_or(line).into()));
+            }
+            (true, _) => {}
+        }
     }
 }
 

@@ -1,12 +1,14 @@
 //! The state that all workers have in common. Each worker's parts are handed their own pieces of it when it starts.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use super::acl::Denials;
 use super::admin::AdminLine;
 use super::audit::Audit;
+use super::gate::Gate;
 use super::hot::Heard;
 use super::info::Reporter;
 use super::monitor::MonitorLines;
@@ -51,6 +53,12 @@ pub struct Shared {
     pub(super) fellowship: Fellowship,
     pub(super) routers: Arc<Mailboxes<Router>>,
     pub(super) lines: Arc<Lines>,
+    pub(super) gates: Arc<Mailboxes<Gate>>,
+    pub(super) denials: Arc<Denials>,
+    /// The size of the tables of tracked keys.
+    pub(super) tracked: Arc<AtomicUsize>,
+    /// Held during a `CONFIG SET`.
+    pub(super) configuring: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Shared {
@@ -60,8 +68,14 @@ impl Shared {
         let (allowance, census, scripts): (Arc<Allowance>, Arc<Census>, Arc<Catalogue>) = Default::default();
         let meter = Arc::new(Meter::new(workers, allowance.clone()));
         let run_id = format!("{:032x}{:08x}", fastrand::u128(..), fastrand::u32(..));
-        let reporter =
-            Reporter { started, run_id, meter: meter.clone(), census: census.clone(), scripts: scripts.clone() };
+        let reporter = Reporter {
+            started,
+            run_id,
+            meter: meter.clone(),
+            census: census.clone(),
+            scripts: scripts.clone(),
+            at_reset: Default::default(),
+        };
         Self {
             started,
             hot_keys: HotKeys::new(&settings.hotkeys, started),
@@ -84,6 +98,10 @@ impl Shared {
             fellowship: Fellowship { marks: Marks::new(fastrand::u64(..)), leases: Arc::default() },
             routers: Arc::new(Mailboxes::new(workers)),
             lines: Arc::default(),
+            gates: Arc::new(Mailboxes::new(workers)),
+            denials: Arc::default(),
+            tracked: Arc::default(),
+            configuring: Arc::default(),
         }
     }
 

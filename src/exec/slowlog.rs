@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
 use super::settings::SlowlogSettings;
-use crate::command::{Connection, Serve, Spec};
+use crate::command::{Connection, Serve, Server, Spec};
 use crate::resp::{Frame, Value, parse_int};
 use crate::session::Client;
 
@@ -18,25 +19,43 @@ const MAX_ARGUMENT_LEN: usize = 128;
 
 /// The whole process's.
 #[derive(Default)]
-pub struct Slowlog(Mutex<Entries>);
+pub struct Slowlog {
+    /// As in Redis's settings, where a negative time turns the log off.
+    pub slower_than: AtomicI64,
+    pub max_entries: AtomicI64,
+    entries: Mutex<Entries>,
+}
 
 #[derive(Default)]
 struct Entries {
     newest_first: VecDeque<Value>,
     next_id: u64,
+    configured: Option<SlowlogSettings>,
 }
 
 impl Slowlog {
+    /// What `CONFIG SET` has changed stays until the file says something new.
+    pub fn configure(&self, settings: SlowlogSettings) {
+        if self.entries.lock().configured.replace(settings) != Some(settings) {
+            self.slower_than.store(settings.slower_than.as_micros().try_into().unwrap_or(i64::MAX), Relaxed);
+            self.max_entries.store(settings.entries.try_into().unwrap_or(i64::MAX), Relaxed);
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        self.max_entries.load(Relaxed).try_into().unwrap_or_default()
+    }
+
     pub fn get(&self, count: usize) -> Value {
-        Value::array(self.0.lock().newest_first.iter().take(count).cloned())
+        Value::array(self.entries.lock().newest_first.iter().take(count).cloned())
     }
 
     pub fn len(&self) -> usize {
-        self.0.lock().newest_first.len()
+        self.entries.lock().newest_first.len()
     }
 
     pub fn reset(&self) {
-        self.0.lock().newest_first.clear();
+        self.entries.lock().newest_first.clear();
     }
 }
 
@@ -44,8 +63,6 @@ impl Slowlog {
 #[derive(Default)]
 pub struct SlowlogWriter {
     pub log: Arc<Slowlog>,
-    slow_micros: Cell<u64>,
-    max_entries: Cell<usize>,
     /// The entries that it may still add before its next tick. Under overload every command is slow, and logging each
     /// would add to the load only to push out the one before.
     allowance: Cell<usize>,
@@ -57,16 +74,14 @@ impl SlowlogWriter {
     }
 
     /// Called on every tick.
-    pub fn renew(&self, settings: SlowlogSettings) {
-        self.slow_micros.set(u64::try_from(settings.slower_than.as_micros()).unwrap_or(u64::MAX));
-        self.max_entries.set(settings.entries);
-        self.allowance.set(settings.entries);
+    pub fn renew(&self) {
+        self.allowance.set(self.log.capacity());
     }
 
     /// `request` is in wire form, and may be cut short.
     #[inline]
     pub fn consider(&self, client: &Client, spec: &Spec, request: &[u8], micros: u64) {
-        if micros >= self.slow_micros.get() && self.allowance.get() > 0 {
+        if micros >= self.log.slower_than.load(Relaxed) as u64 && self.allowance.get() > 0 {
             self.add(client, spec, request, micros);
         }
     }
@@ -87,11 +102,11 @@ impl SlowlogWriter {
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let (peer, name) = (client.peer.as_str().into(), Value::from(&*client.session.borrow().labels.name));
-        let mut log = self.log.0.lock();
+        let mut log = self.log.entries.lock();
         let entry = [log.next_id.into(), now.into(), micros.into(), Value::array(args), peer, name];
         log.next_id += 1;
         log.newest_first.push_front(Value::Array(entry.into()));
-        log.newest_first.truncate(self.max_entries.get());
+        log.newest_first.truncate(self.log.capacity());
     }
 }
 
@@ -104,7 +119,7 @@ pub fn loggable(request: &[u8]) -> Vec<u8> {
 pub fn shown_arguments<'a>(spec: &Spec, args: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = &'a [u8]> {
     let public = match spec.serve {
         Serve::Connection(Connection::Auth) | Serve::Refused(_) => 1,
-        Serve::Connection(Connection::Hello) | Serve::Proxy => 2,
+        Serve::Connection(Connection::Hello) | Serve::Proxy | Serve::Server(Server::ConfigSet | Server::Acl(_)) => 2,
         _ => usize::MAX,
     };
     args.enumerate().map(move |(index, arg)| if index < public { arg } else { b"(redacted)" })

@@ -15,6 +15,7 @@ use crate::mailbox::Mailboxes;
 use crate::plan::scripts::Way;
 use crate::recipes;
 use crate::session::{Activity, Clients};
+use crate::tracking::Tracker;
 
 #[derive(Debug, Default)]
 pub struct Stats {
@@ -33,6 +34,8 @@ pub struct Stats {
     pub blocked_clients: usize,
     pub subscribed_clients: usize,
     pub tracking_clients: usize,
+    pub tracked_keys: usize,
+    pub commands_per_second: u64,
     /// Shared links and idle dedicated ones.
     pub links: usize,
     /// Dedicated links that are lent out.
@@ -55,6 +58,7 @@ pub struct Sources {
     pub counters: Rc<Counters>,
     pub router: Rc<Router>,
     pub clients: Rc<Clients>,
+    pub tracker: Rc<Tracker>,
 }
 
 /// Gathers [`Stats`] from the workers.
@@ -98,7 +102,22 @@ impl Stats {
         self.clients_by_worker.iter().sum()
     }
 
-    fn include(&mut self, Sources { counters, router, clients }: &Sources) {
+    /// Takes off what Redis's `CONFIG RESETSTAT` sets to zero, as it was at an earlier time.
+    pub fn subtract(&mut self, earlier: &Self) {
+        self.commands.retain(|name, tally| {
+            earlier.commands.get(name).inspect(|earlier| tally.subtract(earlier));
+            tally.requests() > 0
+        });
+        self.errors
+            .iter_mut()
+            .for_each(|(code, count)| *count -= earlier.errors.get(code).map_or(0, |it| *it.min(count)));
+        self.events.iter_mut().zip(earlier.events).for_each(|(count, earlier)| *count = count.saturating_sub(earlier));
+        self.accepted = self.accepted.saturating_sub(earlier.accepted);
+    }
+
+    fn include(&mut self, Sources { counters, router, clients, tracker }: &Sources) {
+        self.tracked_keys += tracker.key_count();
+        self.commands_per_second += counters.commands_per_second.get();
         for (name, tally) in counters.commands.borrow().iter().flatten().map(|entry| &**entry) {
             self.commands.entry(name).or_default().merge(tally);
         }

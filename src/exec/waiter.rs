@@ -50,8 +50,6 @@ pub struct Attempt {
 }
 
 pub enum Next {
-    /// The answer goes to the client as it is.
-    Pass,
     Reply(Result),
     Steps(LocalBoxFuture<'static, Result>),
 }
@@ -73,7 +71,6 @@ impl Attempt {
     fn take(self, request: &[u8], answer: Answer, books: &Rc<Books>) {
         let Self { pending, pause, then } = self;
         match then(answer) {
-            Next::Pass => books.answer(pending, request, answer),
             Next::Reply(result) => books.finish_with(pending, request, result),
             Next::Steps(steps) => {
                 let (books, request) = (books.clone(), loggable(request));

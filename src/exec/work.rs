@@ -66,7 +66,6 @@ impl Work {
             Self::Attempt(part, then) => {
                 let reply = send_all(&[part], nodes).await?.swap_remove(0);
                 match then(command, reply.as_ref().map(Reply::frame)) {
-                    Next::Pass => reply.map(Value::from),
                     Next::Reply(result) => result,
                     Next::Steps(steps) => steps.await,
                 }
@@ -114,6 +113,6 @@ pub fn spawn(
         client.stuck_since.set(None);
         books.clock.set(Instant::now());
         books.finish_with(pending, &request, result);
-        client.wake();
+        client.notify();
     });
 }

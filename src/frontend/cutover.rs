@@ -46,6 +46,7 @@ pub async fn release(executor: Rc<Executor>, next: Option<Arc<Placement>>) {
         // A keyspace event is passed on only from the key's owner, so each must be judged by the ring it was sent
         // under. A node that does not answer in time has at worst an event dropped.
         let _ = timeout(EVENT_WAIT, executor.hub.hear_out()).await;
+        executor.tracker.forget_moved(&next.topology);
         serve_by(&executor, next);
         executor.books.gate.set_brake(None);
         executor.books.gate.set_paused(None);

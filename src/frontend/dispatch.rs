@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::hash_batch::HashBatch;
-use crate::command::{Command, Flags, OwnedCommand, Rejection, Serve};
+use crate::command::{Command, Flags, OwnedCommand, Rejection, Serve, Transaction};
 use crate::error::{Error, Result};
-use crate::exec::{Admitted, Event, Executor, Policy, Routes, Turn, suits_a_replica};
+use crate::exec::{Admitted, Event, Executor, Policy, Routes, Sequel, Turn, suits_a_replica};
 use crate::own_keys;
 use crate::plan::scripts::{Call, is_call};
 use crate::plan::{self, Plan, Planned, Spread};
@@ -89,8 +89,7 @@ impl<'a> Burst<'a> {
             return Dispatched::Now;
         }
         self.flush();
-        let is_alone = request.bytes().len() >= input.len() && self.client.in_flight() == 0;
-        let dispatched = self.take(command, if is_alone { Turn::Alone } else { Turn::InPipeline });
+        let dispatched = self.take(command, request.bytes().len() >= input.len());
         self.mode = Mode::of(self.client);
         dispatched
     }
@@ -143,16 +142,38 @@ impl<'a> Burst<'a> {
 
     /// The whole way.
     #[inline(never)]
-    fn take(&self, command: Command, turn: Turn) -> Dispatched {
+    fn take(&self, command: Command, ends_burst: bool) -> Dispatched {
         if self.is_held(command) || (self.client.replica_reads.get() > 0 && !suits_a_replica(command.spec)) {
             return Dispatched::Later;
         }
         let ControlFlow::Continue(planned) = self.plan_scripts(command) else { return Dispatched::Later };
+        let ControlFlow::Continue(sequel) = self.prepare_news(command, planned.as_ref(), ends_burst) else {
+            return Dispatched::Later;
+        };
+        let turn = if ends_burst && self.client.in_flight() == 0 { Turn::Alone } else { Turn::InPipeline };
         let muted = self.client.session.borrow_mut().take_muted();
+        sequel.iter().for_each(|sequel| self.executor.tracker.note(self.client, command, &sequel.accesses));
         if let Err(error) = self.run_phases(command, planned, turn, muted) {
             self.refuse(command, muted, error);
         }
+        sequel.into_iter().for_each(|sequel| self.executor.own_news.follow(self.client, sequel));
         Dispatched::Now
+    }
+
+    fn prepare_news(
+        &self,
+        command: Command,
+        planned: Option<&Planned>,
+        ends_burst: bool,
+    ) -> ControlFlow<(), Option<Sequel>> {
+        let (news, knowledge) = (&self.executor.own_news, &self.policy.knowledge);
+        if !news.may_concern(self.client, command) || self.authorize(command).is_err() {
+            return ControlFlow::Continue(None);
+        }
+        let call = lone_call(planned, command);
+        let touching = call.and_then(|call| call.stand_in.as_ref()).map_or(command, OwnedCommand::view);
+        let script = call.map(|call| call.script.footprint(&knowledge.table)).map(|it| (it.reads, it.writes));
+        news.prepare(self.client, (touching, script), (self.routes, &knowledge.facts), ends_burst).map_continue(Some)
     }
 
     fn run_phases(&self, command: Command, planned: Option<Planned>, turn: Turn, muted: bool) -> Result<()> {
@@ -164,7 +185,6 @@ impl<'a> Burst<'a> {
         let call = lone_call(planned.as_ref(), command);
         let touching = call.and_then(|call| call.stand_in.as_ref()).map_or(command, OwnedCommand::view);
         self.executor.monitors.show(self.client, command);
-        self.executor.tracker.note(self.client, touching);
         let braking = self.pass_gate(command, call)?;
         // A script in the proxy is admitted call by call.
         let admitted =
@@ -212,10 +232,19 @@ impl<'a> Burst<'a> {
         }
     }
 
-    /// During a hold, only commands that need no node go on. A copy may also pause the writers of some keys.
+    /// During a hold, only commands that need no node go on. A copy may also pause the writers of some keys, and
+    /// `CLIENT PAUSE` everybody.
     fn is_held(&self, command: Command) -> bool {
         let needs_node = || !matches!(command.spec.serve, Serve::Proxy | Serve::Connection(_) | Serve::Client(_));
         let (gate, session) = (&self.executor.books.gate, self.client.session.borrow());
+        if gate.is_guarded() && gate.stops(session.expand(command)) {
+            let (gate, pause) = (gate.clone(), Pause::new(self.client));
+            tokio::task::spawn_local(async move {
+                gate.stop_lifted().await;
+                drop(pause);
+            });
+            return true;
+        }
         let is_held = (gate.is_held() && needs_node()) || gate.pauses(session.expand(command), self.routes.ring());
         self.client.held.update(|held| held || is_held);
         is_held
@@ -230,11 +259,17 @@ impl<'a> Burst<'a> {
     /// Returns whether the command has joined an open transaction.
     fn queue(&self, command: Command) -> Result<bool> {
         let rules = self.policy.rules(&self.routes.topology);
+        let is_nested = matches!(command.spec.serve, Serve::Transaction(Transaction::Multi | Transaction::Watch))
+            && self.client.session.borrow().queue.is_some();
+        if let Some(refusal) =
+            is_nested.then(|| self.policy.knowledge.facts.refusal_in_multi(command.spec.name)).flatten()
+        {
+            return Err(refusal.into());
+        }
         let joins = plan::check_queueable(command, &self.client.session.borrow(), &rules);
         if !joins.inspect_err(|error| self.audit_refusal(command, error))? {
             return Ok(false);
         }
-        self.executor.monitors.show(self.client, command);
         if let Some(queue) = &mut self.client.session.borrow_mut().queue {
             queue.push(command);
             queue.db = plan::selected_by(command, &rules).or(queue.db);
@@ -304,6 +339,7 @@ impl<'a> Burst<'a> {
 
     #[cold]
     fn refuse(&self, command: Command, muted: bool, error: Error) {
+        self.executor.note_refusal(self.client, command, &error);
         self.answer(command, muted, Err(self.abort_transaction(command.is_exec(), error)));
     }
 

@@ -63,6 +63,8 @@ impl Proxy {
             worker::spawn(format!("worker-{index}"), proxy.stop.clone(), start).inspect_err(|_| proxy.halt())?;
         }
         tokio::spawn(proxy.stop.clone().run_until_cancelled_owned(proxy.clone().follow_nodes()));
+        let this = proxy.clone();
+        tokio::spawn(proxy.stop.clone().run_until_cancelled_owned(async move { this.fleet.log_differences().await }));
         proxy.attend();
         let (peers, attendance, limit) =
             (proxy.shared.peers(), proxy.attending.subscribe(), proxy.settings.load().connect_timeout);
@@ -246,6 +248,7 @@ impl Proxy {
     /// Serves again, except for the keys that `next` moves.
     pub async fn leave_undecided(&self, next: Arc<Topology>) {
         let leave = move |worker: &Rc<Worker>| {
+            worker.executor.tracker.forget_moved(&next);
             worker.executor.books.gate.set_undecided(Some(next.clone()));
             cutover::let_go(&worker.executor, Holder::Cutover);
         };

@@ -29,6 +29,7 @@ pub async fn run(worker: Rc<Worker>) {
             }
         }
         buffer::trim_pool();
+        executor.books.counters.take_rate(Instant::now());
         for _ in 0..SLOW_TICK {
             tokio::time::sleep(TICK).await;
             executor.books.clock.set(Instant::now());
@@ -39,7 +40,8 @@ pub async fn run(worker: Rc<Worker>) {
             });
             reply_wait::set_busy(active >= BUSY_CLIENTS);
             worker.memory.enforce(&executor.clients, &executor.router.all_links(), settings.limits.memory);
-            executor.books.slowlog.renew(settings.slowlog);
+            executor.books.slowlog.renew();
+            executor.tracker.evict();
             executor.hot.tick(&executor.router.routes());
             executor.feeds().for_each(Feed::sync);
         }

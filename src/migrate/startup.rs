@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use crate::backend::{Control, ControlError, Evidence, Expectation, Handshake, Incarnation, SampledKey, Unfit};
+use crate::backend::{
+    Control, ControlError, Evidence, Expectation, Handshake, Incarnation, SampledKey, Survey, Unfit, tuning,
+};
 use crate::net::Dialer;
 use crate::net::Moment;
 use crate::own_keys;
@@ -190,16 +192,16 @@ async fn examine(startup: &Startup, stored: Option<&State>) -> Result<Checkup, S
     }
 
     let processes = Vec::from_iter(found().map(|(node, probe)| (node.clone(), probe.process)));
-    let mut warnings = Vec::new();
+    let mut warnings = tuning::differences(found().map(|(node, probe)| (node.as_str(), &probe.survey.settings)));
     let verdict = |(Node { name, .. }, probe): (&Node, Result<Probe, ControlError>)| {
-        let Probe { evidence, process, version } = probe.map_err(NodeError::Unreachable)?;
+        let Probe { evidence, survey, process, version } = probe.map_err(NodeError::Unreachable)?;
         let remarks = evidence.judge(name, &expected).map_err(NodeError::Unfit)?;
         let mut earlier = processes.iter().take_while(|(other, _)| other != name);
         if let Some((twin, _)) = earlier.find(|(_, it)| *it == process && matches!(it, Incarnation::Known(_))) {
             return Err(NodeError::Unfit(Unfit::Twin(twin.clone())));
         }
         warnings.extend(remarks.iter().map(|warning| format!("node {name} {warning}")));
-        Ok(evidence.keys.map_or(version.clone(), |keys| format!("{version}, {keys} keys")))
+        Ok(survey.keys.map_or(version.clone(), |keys| format!("{version}, {keys} keys")))
     };
     let verdicts = record.topology.nodes.iter().zip(probes).map(verdict).collect();
     let topology = record.topology.build()?;
@@ -222,6 +224,7 @@ fn difference(stored: &Layout, configured: &Layout, store: &dyn Store) -> Option
 
 struct Probe {
     evidence: Evidence,
+    survey: Survey,
     process: Incarnation,
     /// Such as `redis 7.0.15`.
     version: String,
@@ -236,6 +239,7 @@ impl Probe {
         let field = |name| hello.frame().field(name).and_then(|value| value.text()).unwrap_or_default();
         let version = format!("{} {}", field("server"), field("version"));
         let process = Incarnation::ask(&mut control).await?;
-        Ok(Self { evidence: Evidence::gather(&mut control).await?, process, version })
+        let survey = Survey::take(&mut control).await?;
+        Ok(Self { evidence: Evidence::gather(&mut control).await?, survey, process, version })
     }
 }

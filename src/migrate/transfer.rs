@@ -15,6 +15,7 @@ use super::pacer::Round;
 use super::plan::Plan;
 use super::settings::Settings;
 use super::{cleanup, fence, history, repoint, stale_links};
+use crate::backend::tuning::NOTIFICATIONS;
 use crate::backend::{Eviction, NodeInfo};
 use crate::net::NodeAddress;
 use crate::own_keys;
@@ -92,7 +93,7 @@ impl<'a> Transfer<'a> {
             libraries: None,
             pinged: Instant::now(),
         };
-        transfer.share_libraries().await?;
+        transfer.equip_joiner().await?;
         Ok(transfer)
     }
 
@@ -238,7 +239,7 @@ impl<'a> Transfer<'a> {
 
     /// The last step of a hold: hands over what is not a client's key, and has each target sign for all that it got.
     pub async fn seal(&mut self, receipt: &str) -> Result<(), Error> {
-        self.share_libraries().await?;
+        self.equip_joiner().await?;
         let fences = try_join_all(self.sources.iter_mut().map(|source| fence::read(&mut source.connection))).await?;
         let (plan, connections, eviction) = (self.plan, self.connections, self.eviction);
         let fence = fences.into_iter().flatten().max();
@@ -278,9 +279,14 @@ impl<'a> Transfer<'a> {
         Ok(try_join_all(self.copiers.iter_mut().map(|copier| copier.catch_up(pass))).await?.into_iter().sum())
     }
 
-    async fn share_libraries(&mut self) -> Result<(), Error> {
+    /// Gives a node that joins the fleet's functions, and its setting for keyspace events.
+    async fn equip_joiner(&mut self) -> Result<(), Error> {
         let joiner = self.targets.iter_mut().find(|target| self.plan.joins(target.connection.node()));
         let (Some(source), Some(joiner)) = (self.sources.first_mut(), joiner) else { return Ok(()) };
+        if let Some(events) = source.connection.config(NOTIFICATIONS).await? {
+            // Where CONFIG SET is forbidden, the difference is reported.
+            joiner.connection.ask("CONFIG SET", &[NOTIFICATIONS.as_bytes(), events.as_bytes()]).await?;
+        }
         let libraries = Libraries::read(&mut source.connection).await?;
         if self.libraries.as_ref() != Some(&libraries) {
             libraries.install(&mut joiner.connection).await?;

@@ -31,8 +31,6 @@ pub enum Merge {
     },
     /// Each node gives its size, and how many of those keys are the proxy's own.
     DbSize,
-    /// The reply to `CONFIG GET`, without the node's passwords.
-    Settings,
     Commands(CommandInfo),
 }
 
@@ -52,7 +50,6 @@ impl Merge {
             }
             Self::RandomKey { db, first } => View { ring, db }.pick(first, replies),
             Self::DbSize => replies.chunks(2).map(|of| (count(&of[0]) - count(&of[1])).max(0)).sum::<i64>().into(),
-            Self::Settings => without_secrets(replies[0]),
             Self::Commands(info) => info.add_to(replies[0]),
         })
     }
@@ -67,13 +64,4 @@ fn interleave(order: &[u32], replies: &[Frame]) -> Result {
         merged.extend_from_slice(value.raw());
     }
     Ok(Value::Raw(merged))
-}
-
-fn without_secrets(settings: Frame) -> Value {
-    let is_secret = |name: &str| name == "requirepass" || name.ends_with("auth") || name.ends_with("-pass");
-    let entry = |(name, value): (Frame, Frame)| match name.text() {
-        Some(text) if is_secret(&text.to_ascii_lowercase()) => (name.into(), "".into()),
-        _ => (name.into(), value.into()),
-    };
-    Value::Map(settings.pairs().map(entry).collect())
 }

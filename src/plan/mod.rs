@@ -185,7 +185,7 @@ fn plan_one(command: Command, session: &Session, rules: &Rules, queued: bool) ->
         | Serve::Pop
         | Serve::Block(_)
         | Serve::Xread => return keyed::plan(command, rules, queued),
-        Serve::Eval | Serve::Evalsha | Serve::Fcall => return scripts::plan_call(command, rules),
+        Serve::Eval | Serve::Evalsha | Serve::Fcall => return scripts::plan_call(command, session, rules),
         Serve::Script(which) => Ok(scripts::plan_upkeep(command, which, queued)),
         Serve::Recipe(recipe) => recipes::plan(command, recipe, rules),
         Serve::AnyNode => Ok(Plan::ForwardToAny),

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::own_keys;
 use crate::resp::OwnedRequest;
 use crate::script::{Digest, Extent, Params, Script};
+use crate::session::Session;
 
 /// How a script runs, from the fastest way to the slowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +82,10 @@ impl Call {
         Self { script, way, node, extent, stand_in }
     }
 
+    fn move_to_proxy(&mut self, command: Command) {
+        (self.way, self.stand_in) = (Way::Database, Some(declaring(command, &[])));
+    }
+
     /// What a resize goes by instead of the stand-in. On one node too, unknown keys may be among those that move.
     pub fn stand_in_for_resize(&self, command: Command) -> Option<OwnedCommand> {
         if matches!(self.extent, Some(Extent::Database)) {
@@ -128,8 +133,7 @@ pub(super) fn put_on_probation<'a>(plans: &mut [Result<Plan>], commands: impl It
     });
     let new = Vec::from_iter(new.take(MAX_CALLS + 1));
     if new.len() <= MAX_CALLS {
-        new.into_iter()
-            .for_each(|(call, command)| (call.way, call.stand_in) = (Way::Database, Some(declaring(command, &[]))));
+        new.into_iter().for_each(|(call, command)| call.move_to_proxy(command));
     }
 }
 
@@ -142,11 +146,24 @@ fn find(command: Command, rules: &Rules) -> Option<Arc<Script>> {
     }
 }
 
-pub(super) fn plan_call(command: Command, rules: &Rules) -> Planned {
+pub(super) fn plan_call(command: Command, session: &Session, rules: &Rules) -> Planned {
     let declared = Spread::of_command(rules.ring(), command);
     match declared.check_strict(command.spec.name, rules) {
         // The audit hears of a script that runs from whoever runs it.
-        Ok(()) => Planned { plan: place(command, declared, rules), spread: Spread::Keyless },
+        Ok(()) => {
+            let mut plan = place(command, declared, rules);
+            // Only in the proxy is it seen which keys such a script reads.
+            if let Ok(Plan::Script(Request::Call(call))) = &mut plan
+                && session.tracking.as_ref().is_some_and(|options| options.caches_next())
+                && !matches!(call.extent, Some(Extent::Keys(_)))
+                && let footprint = call.script.footprint(rules.table)
+                && (footprint.reads && !footprint.keeps_to_declared() && call.script.flags.is_ok())
+            {
+                call.extent.get_or_insert(Extent::Database);
+                call.move_to_proxy(command);
+            }
+            Planned { plan, spread: Spread::Keyless }
+        }
         Err(refusal) => Planned { plan: Err(refusal), spread: declared },
     }
 }

@@ -6,7 +6,7 @@ use super::command_info::CommandInfo;
 use super::merge::Merge;
 use super::rules::{Rules, surplus_arguments, timeout_in_millis};
 use super::{Audience, Plan};
-use crate::command::{Command, Server};
+use crate::command::{Acl, Command, Report, Server};
 use crate::error::{Result, Usage};
 use crate::resp::Value;
 
@@ -19,7 +19,21 @@ pub enum Request {
     SlowlogGet(usize),
     SlowlogLen,
     SlowlogReset,
-    Whoami,
+    ConfigGet,
+    ConfigSet,
+    ResetStats,
+    Histogram,
+    Report(Report),
+    Acl(Acl),
+    /// `None` ends a pause.
+    Pause(Option<Stop>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stop {
+    pub duration: Duration,
+    /// Otherwise it is for writes.
+    pub is_for_all: bool,
 }
 
 pub(super) fn plan(command: Command, which: Server, rules: &Rules) -> Result<Plan> {
@@ -32,9 +46,15 @@ pub(super) fn plan(command: Command, which: Server, rules: &Rules) -> Result<Pla
                 None => Plan::Broadcast { to: Audience::Any, merge: Merge::Commands(info) },
             }
         }
-        Server::ConfigGet => Plan::Broadcast { to: Audience::Any, merge: Merge::Settings },
+        Server::ConfigGet => Plan::Server(Request::ConfigGet),
+        Server::ConfigSet => Plan::Server(Request::ConfigSet),
+        Server::ConfigResetstat => Plan::Server(Request::ResetStats),
+        Server::LatencyHistogram => Plan::Server(Request::Histogram),
+        Server::Report(report) => Plan::Server(Request::Report(report)),
+        Server::Pause => Plan::Server(Request::Pause(Some(stop(command)?))),
+        Server::Unpause => Plan::Server(Request::Pause(None)),
         Server::Lastsave => to_all(Merge::Least),
-        Server::Save => to_all(Merge::First),
+        Server::EveryNode => to_all(Merge::First),
         Server::Cluster => return Err(Usage::NoCluster.into()),
         Server::Role => Plan::Reply(Value::Array(vec!["master".into(), 0.into(), Value::Array(Vec::new())])),
         Server::Info => Plan::Server(Request::Info),
@@ -45,8 +65,18 @@ pub(super) fn plan(command: Command, which: Server, rules: &Rules) -> Result<Pla
         Server::SlowlogGet => Plan::Server(Request::SlowlogGet(slowlog_count(command)?)),
         Server::SlowlogLen => Plan::Server(Request::SlowlogLen),
         Server::SlowlogReset => Plan::Server(Request::SlowlogReset),
-        Server::AclWhoami => Plan::Server(Request::Whoami),
+        Server::Acl(question) => Plan::Server(Request::Acl(question)),
     })
+}
+
+fn stop(command: Command) -> Result<Stop, Usage> {
+    let is_for_all = match command.request.len() {
+        3 => true,
+        4 if command.request.is(3, "ALL") || command.request.is(3, "WRITE") => command.request.is(3, "ALL"),
+        4 => return Err(Usage::PauseMode),
+        _ => return Err(surplus_arguments(command)),
+    };
+    Ok(Stop { duration: timeout_in_millis(command, 2)?, is_for_all })
 }
 
 fn slowlog_count(command: Command) -> Result<usize, Usage> {

@@ -16,15 +16,7 @@ pub struct View<'a> {
 impl<'a> View<'a> {
     /// Counts the keys of the proxy's own that can outlast a command.
     pub fn count_own_keys() -> Vec<u8> {
-        request(&[
-            b"EXISTS",
-            own_keys::TRANSACTIONS,
-            own_keys::JOURNAL,
-            own_keys::SCRIPTS,
-            own_keys::FENCE.as_bytes(),
-            own_keys::QUORUM.as_bytes(),
-            own_keys::TOPOLOGY.as_bytes(),
-        ])
+        request(&[&[&b"EXISTS"[..]][..], &own_keys::LASTING].concat())
     }
 
     pub fn visible(self, node: usize, keys: Frame<'a>) -> impl Iterator<Item = Value> {

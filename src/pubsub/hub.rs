@@ -10,7 +10,9 @@ use futures_util::future::join_all;
 use super::census::Census;
 use super::lane::Lane;
 use crate::backend::{Feed, Refusal, Roster};
+use crate::command::{Command, Flags, PubSub, Serve};
 use crate::error::Result;
+use crate::glob;
 use crate::resp::Value;
 use crate::session::SubscriptionKind as Kind;
 use crate::session::{Client, Ending};
@@ -91,6 +93,28 @@ impl Hub {
             replies.extend(confirmation(client, kind, "unsubscribe", Some(name)));
         }
         Value::Raw(if replies.is_empty() { confirmation(client, kind, "unsubscribe", None) } else { replies })
+    }
+
+    /// The feed on which a subscriber may hear of its own command, if it may.
+    pub fn echo_of<'a>(&self, client: &Client, mut commands: impl Iterator<Item = Command<'a>>) -> Option<Rc<Feed>> {
+        let members = self.members.borrow();
+        let Member { lane, names } = members.get(&client.id)?;
+        let patterns = &names[Kind::Pattern as usize];
+        let hears_events = || {
+            let may_match = |pattern: &Vec<u8>| pattern.first().is_some_and(|first| b"_*?[\\".contains(first));
+            names[Kind::Channel as usize].range(b"__".to_vec()..b"_`".to_vec()).next().is_some()
+                || patterns.iter().any(may_match)
+        };
+        let may_hear = commands.any(|command| match command.spec.serve {
+            Serve::PubSub(PubSub::Publish) => {
+                names[Kind::Channel as usize].contains(command.arg(1))
+                    || patterns.iter().any(|pattern| glob::matches(pattern, command.arg(1)))
+            }
+            Serve::PubSub(PubSub::Spublish) => names[Kind::Shard as usize].contains(command.arg(1)),
+            Serve::Eval | Serve::Evalsha | Serve::Fcall => true,
+            _ => command.spec.flags.has(Flags::WRITE) && hears_events(),
+        });
+        may_hear.then(|| lane.feed.clone())
     }
 
     pub fn leave_all(&self, client: &Client) {

@@ -144,7 +144,7 @@ impl Listener for Lane {
         for client in self.subscribers.borrow()[kind as usize].get(name).into_iter().flat_map(BTreeMap::values) {
             let session = client.session.borrow();
             if subject.is_none_or(|(_, key)| session.account.as_ref().is_some_and(|user| user.reaches_key(key))) {
-                client.broadcast(match session.protocol {
+                client.announce(match session.protocol {
                     Protocol::Resp3 => push.raw(),
                     Protocol::Resp2 => as_array.get_or_insert_with(|| [b"*", &push.raw()[1..]].concat()),
                 });

@@ -29,6 +29,15 @@ pub fn is_expiry(channel: &[u8], payload: &[u8]) -> bool {
         || (channel.starts_with(b"__keyevent@") && channel.ends_with(b"__:expired"))
 }
 
+/// Whether a server before Redis 7.2 sends a client the messages that this command causes ahead of its reply.
+pub fn precedes_reply(command: &str) -> bool {
+    const REPLY_FIRST: &str = "bitfield blmpop blpop brpop bzmpop bzpopmax bzpopmin exec expire geoadd getdel getex \
+        getset hincrby hincrbyfloat hmset hset hsetnx lmpop lpop lpush lpushx lset pexpire rpop rpush rpushx \
+        sdiffstore sinterstore sunionstore xadd xgroup xsetid zadd zdiffstore zincrby zinterstore zmpop zpopmax \
+        zpopmin zrangestore zunionstore";
+    !REPLY_FIRST.split(' ').any(|name| command.split('|').next() == Some(name))
+}
+
 fn cut<'a>(bytes: &'a [u8], separator: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
     let at = memmem::find(bytes, separator)?;
     Some((&bytes[..at], &bytes[at + separator.len()..]))

@@ -67,6 +67,17 @@ impl Account {
         self.channels.as_ref().is_none_or(|globs| globs.iter().any(|glob| [pattern, b"*"].contains(&glob.as_bytes())))
     }
 
+    /// Its commands, keys and channels, in the notation of Redis's ACLs.
+    pub fn rules(&self) -> [String; 3] {
+        let list = |mark: char, globs: &Option<Vec<Glob>>| {
+            let rule = |glob: &Glob| format!("{mark}{}", String::from_utf8_lossy(glob.as_bytes()));
+            globs.as_ref().map_or_else(|| format!("{mark}*"), |globs| Vec::from_iter(globs.iter().map(rule)).join(" "))
+        };
+        let commands =
+            ["+@all", if self.admin { "" } else { " -@admin" }, if self.read_only { " -@write" } else { "" }];
+        [commands.concat(), list('~', &self.keys), list('&', &self.channels)]
+    }
+
     /// Whether it may lack a right that `old` had.
     pub fn is_narrower_than(&self, old: &Self) -> bool {
         let narrowed = |new: &Option<Vec<Glob>>, old: &Option<Vec<Glob>>| {
@@ -100,6 +111,10 @@ impl Accounts {
         };
         let everybody = users.is_empty().then(|| User { name: DEFAULT_USER.into(), admin: true, ..User::default() });
         Self { all: users.iter().chain(&everybody).map(account).map(Rc::new).collect(), protected_mode }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Account> {
+        self.all.iter().map(|account| &**account)
     }
 
     /// Who a client is before it logs in, if anybody.

@@ -208,7 +208,8 @@ impl Client {
             self.wake();
         }
         let held_back = self.held_back.get();
-        if (self.activity.get() != Activity::Pipelining || held_back > 0) && outbox.in_flight() <= held_back + 1 {
+        let is_awaited = self.activity.get() != Activity::Pipelining || held_back > 0 || self.is_paused();
+        if is_awaited && outbox.in_flight() <= held_back + 1 {
             outbox.hurry();
             self.notify();
         }
@@ -234,6 +235,19 @@ impl Client {
             self.shed("limits.subscriber_backlog");
         }
         self.push(bytes);
+    }
+
+    /// The same for news that may be due ahead of the reply to the command that caused it.
+    pub fn announce(&self, bytes: &[u8]) {
+        if let Some(gap) = self.outbox.borrow_mut().gap().filter(|gap| gap.len() <= self.max_backlog.get()) {
+            return gap.extend_from_slice(bytes);
+        }
+        self.broadcast(bytes);
+    }
+
+    /// Resolves when all its commands have been answered. It must be paused.
+    pub async fn answered(&self) {
+        self.until(|| self.in_flight() == 0 && self.activity.get() == Activity::Pipelining).await;
     }
 
     #[inline]

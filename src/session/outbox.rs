@@ -43,6 +43,8 @@ pub struct Outbox {
     requested: usize,
     window: usize,
     due: bool,
+    /// A place that is kept ahead of a reply, with what has been put there.
+    gap: Option<Box<(Slot, Vec<u8>)>>,
 }
 
 impl Default for Outbox {
@@ -57,6 +59,7 @@ impl Default for Outbox {
             requested: 0,
             window: FIRST_WINDOW,
             due: false,
+            gap: None,
         }
     }
 }
@@ -121,6 +124,23 @@ impl Outbox {
         } else {
             let stashed = self.stash(bytes);
             self.places.push_back(Place { stashed, ends_burst: true });
+        }
+    }
+
+    /// Keeps a place ahead of the next reply, which waits until it is closed.
+    pub fn open_gap(&mut self) {
+        self.gap = Some(Box::new((self.reserve(0), Vec::new())));
+        self.in_flight -= 1;
+    }
+
+    pub fn gap(&mut self) -> Option<&mut Vec<u8>> {
+        self.gap.as_mut().map(|gap| &mut gap.1)
+    }
+
+    pub fn close_gap(&mut self) {
+        if let Some(gap) = self.gap.take() {
+            self.in_flight += 1;
+            self.fill(gap.0, 0, &gap.1);
         }
     }
 

@@ -82,11 +82,19 @@ pub struct TrackingOptions {
     pub prefixes: Vec<Vec<u8>>,
     pub opt_in: bool,
     pub opt_out: bool,
-    /// Only reported. A node does not say who changed a key, and a write that is sent may yet change nothing.
     pub no_loop: bool,
     /// `CLIENT CACHING` has reversed the default for the next command.
     pub exception: bool,
+    /// The reads of the script that it is running count.
+    pub caches_script: bool,
     pub redirect_broken: bool,
+}
+
+impl TrackingOptions {
+    /// Whether the keys that its next command reads are to be noted.
+    pub fn caches_next(&self) -> bool {
+        !self.broadcast && self.opt_in == self.exception
+    }
 }
 
 impl Session {

@@ -101,6 +101,11 @@ impl Topology {
         self.index_of(name).map(|index| &self.nodes()[index])
     }
 
+    pub fn moves(&self, next: &Self, db: u32, key: &[u8]) -> bool {
+        let (now, then) = (self.owner(db, key), next.owner(db, key));
+        now.name != then.name || now.address != then.address
+    }
+
     pub fn owner(&self, db: u32, key: &[u8]) -> &Node {
         &self.nodes()[self.ring.locate(db, key)]
     }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::command::{Keyspace, Serve};
 use crate::mailbox::Mailboxes;
 use crate::resp::{Protocol, Value};
 use crate::session::{Client, Clients, Ending};
@@ -31,6 +32,8 @@ fn post(workers: &Workers, client: u64, job: impl FnOnce(&Rc<Clients>) + Send + 
 
 fn deliver(client: &Client, keys: Value, redirected: bool) {
     let session = client.session.borrow();
+    let is_flushing = client.last_command.get().is_some_and(|it| it.serve == Serve::Keyspace(Keyspace::Flush));
+    let send = if is_flushing && keys == Value::Null { Client::announce } else { Client::broadcast };
     let push = match session.protocol {
         Protocol::Resp3 => vec!["invalidate".into(), keys],
         Protocol::Resp2 if redirected && session.is_subscribed() => {
@@ -38,7 +41,7 @@ fn deliver(client: &Client, keys: Value, redirected: bool) {
         }
         Protocol::Resp2 => return,
     };
-    client.broadcast(&client.encode(&Value::Push(push)));
+    send(client, &client.encode(&Value::Push(push)));
 }
 
 fn report_broken(clients: &Clients, origin: u64, target: u64) {

@@ -9,6 +9,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::Site;
 use super::keys::{self, Key};
 use crate::admin::hot::Reach;
+use crate::error::FAILURES;
 use crate::frontend::{Event, Stats, Tally};
 use crate::hotkeys::Order;
 
@@ -16,8 +17,6 @@ const PERIOD: Duration = Duration::from_secs(1);
 const SAMPLES: usize = 120;
 /// Room for the report in each order, of this proxy and of all.
 const KEYS_PER_SAMPLE: usize = 4 * keys::SHOWN;
-/// The errors that are a node's fault. The others are the application's own, such as WRONGTYPE.
-const FAILURES: [&str; 6] = ["NODEDOWN", "UNCERTAIN", "OOM", "LOADING", "READONLY", "BUSY"];
 /// For this many samples a failure counts as going on.
 const RECENT_SAMPLES: usize = 5;
 

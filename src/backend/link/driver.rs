@@ -189,7 +189,7 @@ impl<'a, O: Owner> Driver<'a, O> {
         while let Some(len) = self.scanner.scan(rest).map_err(|error| error.to_string())? {
             let reply = Frame::new(&rest[..len]);
             rest = &rest[len..];
-            if reply.is_push() && !(link.purpose == Purpose::Feed && is_confirmation(reply)) {
+            if if link.purpose == Purpose::Feed { is_news(reply) } else { reply.is_push() } {
                 link.owner.push(reply);
                 continue;
             }
@@ -253,6 +253,8 @@ impl<'a, O: Owner> Driver<'a, O> {
     }
 }
 
-fn is_confirmation(push: Frame) -> bool {
-    push.item(0).and_then(|kind| kind.bytes()).is_some_and(|kind| kind.ends_with(b"subscribe"))
+/// On a feed, a confirmation is a reply, and a line of `MONITOR` is not.
+fn is_news(frame: Frame) -> bool {
+    let is_confirmation = || frame.item(0).and_then(|kind| kind.bytes()).is_some_and(|it| it.ends_with(b"subscribe"));
+    matches!(frame.raw(), [b'+', b'0'..=b'9', ..]) || (frame.is_push() && !is_confirmation())
 }

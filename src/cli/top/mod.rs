@@ -132,6 +132,9 @@ async fn read(remote: &mut Remote, ranking: Ranking) -> Result<Reading> {
             time: SystemTime::now(),
             resize: serde_json::from_value(remote.proxy(&["STATUS"]).await?)?,
             in_doubt: serde_json::from_value(remote.proxy(&["TRANSACTIONS"]).await?)?,
+            totals: serde_json::from_value(remote.proxy(&["STATS"]).await?)?,
+            peers: serde_json::from_value(remote.proxy(&["PEERS"]).await?)?,
+            audit: serde_json::from_value(remote.proxy(&["AUDIT"]).await?)?,
         })
     };
     timeout(PATIENCE, reading).await.map_err(|_| format!("no reply in {} s", PATIENCE.as_secs()))?

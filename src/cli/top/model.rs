@@ -1,5 +1,6 @@
 //! What `ringway top` knows: the latest reading, and the trends that the earlier ones make.
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::time::{Instant, SystemTime};
 
@@ -7,6 +8,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::cli::hotkeys::{HotKey, Ranking};
+use crate::error::FAILURES;
 
 /// Enough for a tall terminal.
 pub const KEYS: u16 = 100;
@@ -19,6 +21,35 @@ pub struct Reading {
     pub nodes: Vec<Node>,
     pub resize: Resize,
     pub in_doubt: Vec<InDoubt>,
+    pub totals: Totals,
+    pub peers: Vec<Peer>,
+    pub audit: Vec<Finding>,
+}
+
+/// The reply to `PROXY STATS`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    transactions: u64,
+    errors: HashMap<String, u64>,
+}
+
+/// A row of `PROXY PEERS`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Peer {
+    pub address: String,
+    pub silent: u8,
+}
+
+/// A row of `PROXY AUDIT`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Finding {
+    pub script: Option<String>,
+    pub advice: Option<String>,
+    /// For a script, the calls that ran in the proxy.
+    pub split: u64,
 }
 
 /// A row of `PROXY TRANSACTIONS`.
@@ -89,12 +120,20 @@ pub struct Model {
     pub resize: Resize,
     /// The oldest first.
     pub in_doubt: Vec<InDoubt>,
+    pub peers: Vec<Peer>,
+    /// The scripts that have run in the proxy, those with the most calls first.
+    pub slow_scripts: Vec<Finding>,
+    /// Transactions across nodes, by the second.
+    pub transactions: Option<u64>,
+    /// The errors since the reading before that are a node's fault, by their codes.
+    pub failing: Vec<(&'static str, u64)>,
+    totals: Option<Totals>,
     read_at: Option<Instant>,
 }
 
 impl Model {
     pub fn new(address: String, ranking: Ranking) -> Self {
-        let (keys, nodes, resize, in_doubt) = Default::default();
+        let (keys, nodes, resize, in_doubt, peers, slow_scripts, transactions, failing, totals) = Default::default();
         Self {
             address,
             ranking,
@@ -106,6 +145,11 @@ impl Model {
             nodes,
             resize,
             in_doubt,
+            peers,
+            slow_scripts,
+            transactions,
+            failing,
+            totals,
             read_at: None,
         }
     }
@@ -120,9 +164,18 @@ impl Model {
 
     pub fn update(&mut self, reading: Result<Reading, String>) {
         self.failure = reading.as_ref().err().cloned();
-        let Ok(Reading { at, time, keys, nodes, resize, in_doubt }) = reading else { return };
+        let Ok(Reading { at, time, keys, nodes, resize, in_doubt, totals, peers, mut audit }) = reading else { return };
         let seconds = self.read_at.replace(at).map_or(0.0, |before| (at - before).as_secs_f64());
-        (self.resize, self.in_doubt, self.time) = (resize, in_doubt, time);
+        audit.retain(|finding| finding.script.is_some() && finding.split > 0);
+        audit.sort_by_key(|finding| Reverse(finding.split));
+        (self.resize, self.in_doubt, self.time, self.peers, self.slow_scripts) = (resize, in_doubt, time, peers, audit);
+        if let Some(old) = &self.totals {
+            let count = totals.transactions.checked_sub(old.transactions);
+            self.transactions = count.map(|count| (count as f64 / seconds).ceil() as u64);
+            let new = |code| Some((code, totals.errors.get(code)?.checked_sub(*old.errors.get(code)?)?));
+            self.failing = FAILURES.into_iter().filter_map(new).filter(|&(_, count)| count > 0).collect();
+        }
+        self.totals = Some(totals);
 
         let mut trends: HashMap<_, _> = self.keys.drain(..).map(|(key, trend)| ((key.db, key.name()), trend)).collect();
         self.keys.extend(keys.into_iter().map(|key| {

@@ -141,7 +141,8 @@ fn draw_nodes(frame: &mut Frame, model: &Model, area: Rect) {
     nodes.sort_by_key(|(_, (node, _))| node.status == "up");
     let hidden = nodes.len().saturating_sub(area.height.saturating_sub(3).into());
     let hidden = if hidden > 0 { format!(" · {hidden} more need a taller terminal") } else { String::new() };
-    let block = panel(format!("Nodes · {} requests/s{hidden}", grouped(total)));
+    let across = model.transactions.map(|rate| format!(" · {} transactions/s", grouped(rate))).unwrap_or_default();
+    let block = panel(format!("Nodes · {} requests/s{across}{hidden}", grouped(total)));
     frame.render_widget(Table::new(nodes.into_iter().map(row), widths.map(Length)).header(heading).block(block), area);
 }
 
@@ -290,6 +291,9 @@ mod tests {
                 nodes: from_value(json!([node])).unwrap(),
                 resize: from_value(resize).unwrap(),
                 in_doubt: Vec::new(),
+                totals: from_value(json!({"transactions": 80 * step, "errors": {"OOM": 0}})).unwrap(),
+                peers: Vec::new(),
+                audit: Vec::new(),
             }));
         }
         model
@@ -304,7 +308,9 @@ mod tests {
     #[test]
     fn rates_latencies_and_trends_come_from_successive_readings() {
         let screen = screen(&model(), 120, 24);
-        for expected in ["1,500 requests/s", "250 µs", "▄▇", "add b: copying, 1,200 of about 1,000 keys"] {
+        for expected in
+            ["1,500 requests/s · 40 transactions/s", "250 µs", "▄▇", "add b: copying, 1,200 of about 1,000 keys"]
+        {
             assert!(screen.contains(expected), "{expected}:\n{screen}");
         }
     }
@@ -328,6 +334,9 @@ mod tests {
             nodes: from_value((0..12).map(node).collect()).unwrap(),
             resize: from_value(resize).unwrap(),
             in_doubt: from_value(json!([{"age_ms": 7000, "waiting_for": "b"}])).unwrap(),
+            totals: from_value(json!({"errors": {"OOM": 3, "WRONGTYPE": 9}})).unwrap(),
+            peers: from_value(json!([{"address": "10.0.0.8:6380", "silent": 1}])).unwrap(),
+            audit: from_value(json!([{"script": "4f1c", "split": 6, "advice": "PROXY GROUP q q:*"}])).unwrap(),
         }));
         model
     }
@@ -356,6 +365,21 @@ mod tests {
         model.shows_whole_names = true;
         assert!(screen(&model, 200, 30).contains(&model.keys[0].0.name()));
         assert_eq!(HashSet::<_>::from_iter(model.nodes.iter().map(|(node, _)| colour(&model, &node.name))).len(), 12);
+    }
+
+    #[test]
+    fn the_shield_failures_silent_peers_and_slow_scripts_are_named() {
+        let mut model = incident(json!({"state": "idle"}));
+        model.keys[1].0.under_shield = true;
+        let shown = screen(&model, 200, 40);
+        for expected in [
+            "Nodes are failing commands: 3 OOM ",
+            "Under the shield on node redis-cache-03.internal.example.com:6379: myapp:",
+            "Proxy 10.0.0.8:6380 has gone silent",
+            "Script 4f1c ran 6 times in the proxy: PROXY GROUP q q:*",
+        ] {
+            assert!(shown.contains(expected), "{expected}:\n{shown}");
+        }
     }
 
     #[test]

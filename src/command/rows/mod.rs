@@ -13,7 +13,8 @@ mod strings;
 use super::Serve::*;
 use super::keys::{Begin, Find, KeySpec, Place};
 use super::{
-    Block, Client, Connection, Flags, Keyspace, Move, PubSub, Recipe, Script, Serve, Server, Spec, Split, Transaction,
+    Acl, Block, Client, Connection, Flags, Keyspace, Move, PubSub, Recipe, Report, Script, Serve, Server, Spec, Split,
+    Transaction,
 };
 
 /// The rows, under the headings that they have in `docs/commands.md`.
@@ -55,12 +56,8 @@ pub const CONTAINER: Serve = Refused("it needs a subcommand");
 
 const BLOCKING_SAVE: &str = "it would stall a node for every client; use BGSAVE";
 const CHANGES_NODE: &str = "it administers one node; send it to that node, which PROXY NODES lists";
-const COMMANDLOG: &str = "it shows one node's log; SLOWLOG shows the proxy's";
 const DEBUGGING: &str = "it can stall or crash a node; send it to that node, which PROXY NODES lists";
-const HOTKEYS: &str = "it samples one node; PROXY HOTKEYS covers them all";
 const MOVES_KEYS: &str = "the ring decides where keys live; use PROXY ADD and PROXY REMOVE, or DUMP and RESTORE";
-const ONE_NODE: &str = "it describes one node; ask that node, which PROXY NODES lists";
-const PAUSES: &str = "a pause would stall the links that all clients share";
 const REPLICATION: &str = "it would change a node's role; send it to that node, which PROXY NODES lists";
 const REPLICA_LINK: &str = "a replica follows one node; point it at that node, which PROXY NODES lists";
 const SHARED_LINK: &str = "it would change a link that other clients share";

@@ -38,7 +38,7 @@ pub const STREAMS: &[Spec] = &[
 
 #[rustfmt::skip]
 pub const PUBSUB: &[Spec] = &[
-    row("psubscribe", -2, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Psubscribe)),
+    row("psubscribe", -2, SUBSCRIBED, NONE, PubSub(PubSub::Psubscribe)),
     row("publish", 3, WAKES, NONE, PubSub(PubSub::Publish)),
     container("pubsub"),
     row("pubsub|channels", -2, 0, NONE, PubSub(PubSub::Channels)),
@@ -47,10 +47,10 @@ pub const PUBSUB: &[Spec] = &[
     row("pubsub|numsub", -2, 0, NONE, PubSub(PubSub::Numsub)),
     row("pubsub|shardchannels", -2, 0, NONE, PubSub(PubSub::Shardchannels)),
     row("pubsub|shardnumsub", -2, 0, NONE, PubSub(PubSub::Shardnumsub)),
-    row("punsubscribe", -1, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Punsubscribe)),
+    row("punsubscribe", -1, SUBSCRIBED, NONE, PubSub(PubSub::Punsubscribe)),
     row("spublish", 3, WAKES, NONE, PubSub(PubSub::Spublish)),
-    row("ssubscribe", -2, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Ssubscribe)),
-    row("subscribe", -2, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Subscribe)),
-    row("sunsubscribe", -1, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Sunsubscribe)),
-    row("unsubscribe", -1, SUBSCRIBED | NO_MULTI, NONE, PubSub(PubSub::Unsubscribe)),
+    row("ssubscribe", -2, SUBSCRIBED, NONE, PubSub(PubSub::Ssubscribe)),
+    row("subscribe", -2, SUBSCRIBED, NONE, PubSub(PubSub::Subscribe)),
+    row("sunsubscribe", -1, SUBSCRIBED, NONE, PubSub(PubSub::Sunsubscribe)),
+    row("unsubscribe", -1, SUBSCRIBED, NONE, PubSub(PubSub::Unsubscribe)),
 ];

@@ -49,7 +49,11 @@ impl Read {
         // Redis checks every stream before it consumes from any. Reading an empty stretch of history makes that check.
         let look = async |(key, id): &(Vec<u8>, Vec<u8>)| {
             let stream = [(key.clone(), if consumes && is_readable(id) { BEYOND_ALL } else { id }.to_vec())];
-            reader.ask_on(reader.locate(key), reader.command.db, request(&self.args(&stream))).await
+            match reader.ask_on(reader.locate(key), reader.command.db, request(&self.args(&stream))).await {
+                // As on Redis, a key of another type does not end a plain reader's wait.
+                Err(error) if error.node_said("WRONGTYPE") && waited_for.is_some() && !consumes => Ok(Reply::default()),
+                reply => reply,
+            }
         };
         let looks = try_join_all(streams().map(look)).await?;
         if !consumes {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Executor, Turn};
 use crate::command::{Command, Flags, Keyspace, OwnedCommand, Serve};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Usage};
 use crate::exec::across::{self, Staged};
 use crate::exec::cluster::{Placing, Txn};
 use crate::exec::multi::{self, Cut, Outstanding};
@@ -15,7 +15,7 @@ use crate::exec::work::Work;
 use crate::exec::{footprint, publish};
 use crate::plan::{Across, CrossNode, Plan, Spread, pubsub, scripts};
 use crate::resp::Value;
-use crate::session::Queue;
+use crate::session::{Queue, SubscriptionKind};
 use crate::txn::Target;
 
 impl Executor {
@@ -135,6 +135,9 @@ impl Executor {
                         nodes,
                     );
                 }
+                Ok(Plan::PubSub(pubsub::Request::Subscribe(SubscriptionKind::Shard))) => {
+                    cut.add(Err(Usage::ShardSubscribeInMulti.into()), command, nodes);
+                }
                 Ok(Plan::Across(how)) => cut.add_across(how, command),
                 Ok(Plan::Script(scripts::Request::Call(call))) if call.way.is_in_proxy() => {
                     let script = self.queued_in_proxy(&call, command, &own);
@@ -154,16 +157,14 @@ impl Executor {
     /// Carries out the commands that act on the proxy, now that the nodes have committed.
     async fn finish_queue(self: &Rc<Self>, outstanding: Vec<Outstanding>, queue: &Queue, nodes: &Nodes) -> Value {
         let (commands, mut replies) = (queue.commands.iter().map(OwnedCommand::view), Vec::new());
-        for (reply, command) in outstanding.into_iter().zip(commands.clone()) {
+        for (reply, command) in outstanding.into_iter().zip(commands) {
             let run = async |plan| self.start(plan, command, nodes, Turn::InTransaction)?.run(nodes, command).await;
             replies.push(match reply {
                 Ok(reply) => reply,
                 Err(plan) => run(*plan).await.unwrap_or_else(Value::from),
             });
         }
-        if commands.clone().any(|command| matches!(command.spec.serve, Serve::Client(_))) {
-            self.tracker.end_transaction(&nodes.client, commands);
-        }
+        nodes.client.session.borrow_mut().tracking.iter_mut().for_each(|options| options.exception = false);
         Value::Array(replies)
     }
 }

@@ -63,6 +63,8 @@ impl Executor {
         pending.muted = match command.spec.serve {
             Serve::Client(command::Client::Reply) => client.session.borrow().replies != ReplyMode::On,
             Serve::Connection(Connection::Reset) => false,
+            // Their confirmations are pushes.
+            Serve::PubSub(_) if command.spec.flags.has(Flags::PUBSUB_OK) => muted && work.is_err(),
             _ => muted,
         };
         let sending = match work {

@@ -3,6 +3,7 @@
 mod exec;
 mod execute;
 mod scripts;
+mod server;
 mod start;
 
 use std::cell::RefCell;
@@ -17,6 +18,7 @@ use super::drain::Drains;
 use super::gate::Gate;
 use super::hot::{Admission, CacheReader, HotUpkeep};
 use super::monitor::Monitors;
+use super::own_news::OwnNews;
 use super::pending::Books;
 use super::recovery::Recovery;
 use super::replica_reads::ReplicaReads;
@@ -30,6 +32,8 @@ use super::watch::Watches;
 use super::{Event, login};
 use crate::backend::{Clock, Feed, Placement, Roster};
 use crate::blocking::Alarms;
+use crate::command::Command;
+use crate::error::Error;
 use crate::pubsub::Hub;
 use crate::session::{Client, Clients, ReplyMode};
 use crate::tracking::Tracker;
@@ -41,6 +45,7 @@ pub struct Executor {
     pub hub: Rc<Hub>,
     pub tracker: Rc<Tracker>,
     pub monitors: Rc<Monitors>,
+    pub own_news: Rc<OwnNews>,
     pub watches: Rc<Watches>,
     pub hot: HotUpkeep,
     pub sequencer: Rc<Sequencer>,
@@ -78,17 +83,29 @@ impl Executor {
         let router =
             Rc::new(Router::new(roster.clone(), books.clone(), shared.allowance.clone(), shared.fellowship.clone()));
         let drains = Rc::new(Drains::new(worker, shared.routers.clone(), router.clone()));
+        let hub = Rc::new(Hub::new(roster.clone(), &shared.census, policy.settings.has_lease));
+        let tracker = Tracker::new(roster.clone(), shared.clients.clone(), shared.tracked.clone());
+        let monitors = Monitors::new(shared.monitor_lines.clone(), roster.clone(), worker == 0);
+        let own_news = Rc::new(OwnNews {
+            tracker: tracker.clone(),
+            hub: hub.clone(),
+            monitors: monitors.clone(),
+            router: router.clone(),
+            lines: shared.lines.clone(),
+            states: RefCell::default(),
+        });
         let executor = Rc::new(Self {
             router,
             sequencer: Rc::new(Sequencer::new(shared.marks().clone(), books.clone())),
             transactions: Transactions { marks: shared.marks().clone(), drains, counters: books.counters.clone() },
             alarms: Alarms::new(roster.clone(), shared.lines.clone()),
-            replica_reads: ReplicaReads::new(books.clone(), roster.clone()),
+            replica_reads: ReplicaReads::new(books.clone(), roster),
             books,
             clients: Rc::default(),
-            hub: Rc::new(Hub::new(roster.clone(), &shared.census, policy.settings.has_lease)),
-            tracker: Tracker::new(roster, shared.clients.clone()),
-            monitors: Rc::new(Monitors::new(shared.monitor_lines.clone())),
+            hub,
+            tracker,
+            monitors,
+            own_news,
             watches: Rc::default(),
             hot: HotUpkeep::new(shared.hot_keys.clone(), admission.clone(), listening),
             auditor: Rc::new(Auditor::new(shared.audit.clone())),
@@ -123,7 +140,8 @@ impl Executor {
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        self.hub.feeds().chain([&*self.tracker.feed, &*self.alarms.feed]).chain(self.hot.feed())
+        let others = [&*self.tracker.feed, self.tracker.witness(), &*self.alarms.feed, &*self.monitors.feed];
+        self.hub.feeds().chain(others).chain(self.hot.feed())
     }
 
     /// Gets the nodes of a change that has not cut over ready to serve.
@@ -141,8 +159,14 @@ impl Executor {
         self.discard(client);
         self.hub.leave_all(client);
         self.tracker.stop(client);
+        self.own_news.forget(client);
         self.monitors.stop(client);
         client.session.borrow_mut().replies = ReplyMode::On;
+    }
+
+    /// Enters a refusal for lack of rights in the `ACL LOG`.
+    pub fn note_refusal(&self, client: &Client, command: Command, error: &Error) {
+        self.shared.denials.note(client, command, error, self.books.clock.now());
     }
 
     pub fn discard(&self, client: &Client) {
@@ -171,12 +195,17 @@ impl Executor {
         let settings = &self.policy().settings;
         self.shared.allowance.limit.store(settings.limits.dedicated_links, Relaxed);
         self.tracker.max_keys.set(settings.limits.tracked_keys);
-        self.books.slowlog.renew(settings.slowlog);
+        self.shared.slowlog.configure(settings.slowlog);
+        self.books.slowlog.renew();
     }
 
     fn spawn_tasks(self: &Rc<Self>, worker: usize) {
         let (counters, router, clients) = (self.books.counters.clone(), self.router.clone(), self.clients.clone());
-        self.shared.meter.sources.serve(worker, Rc::new(Sources { counters, router, clients }));
+        self.shared
+            .meter
+            .sources
+            .serve(worker, Rc::new(Sources { counters, router, clients, tracker: self.tracker.clone() }));
+        self.shared.gates.serve(worker, self.books.gate.clone());
         self.shared.clients.serve(worker, self.clients.clone());
         self.shared.audit.workers.serve(worker, self.auditor.clone());
         if self.is_first {

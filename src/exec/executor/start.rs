@@ -11,9 +11,9 @@ use crate::exec::nodes::Nodes;
 use crate::exec::quorum_locks::QuorumLocks;
 use crate::exec::round::{Round, copies};
 use crate::exec::work::Work;
-use crate::exec::{block, client_command, publish, recipes, replication, scan};
+use crate::exec::{block, client_command, publish, recipes, scan};
+use crate::plan::Plan;
 use crate::plan::connection::Change;
-use crate::plan::{Plan, server};
 use crate::resp::Value;
 use crate::session::Ending;
 
@@ -101,6 +101,8 @@ impl Executor {
             policy: self.policy(),
             failures: self.shared.failed_logins.clone(),
             counters: self.books.counters.clone(),
+            denials: self.shared.denials.clone(),
+            clock: self.books.clock.clone(),
         };
         match change {
             Change::Auth(login) => {
@@ -134,39 +136,6 @@ impl Executor {
             Change::Quit => {
                 client.end(Ending::AfterReplies);
                 Ok(Value::OK.into())
-            }
-        }
-    }
-
-    fn ask_server(&self, request: server::Request, command: Command, nodes: &Nodes, turn: Turn) -> Result<Work> {
-        let (client, slowlog) = (nodes.client.clone(), self.shared.slowlog.clone());
-        match request {
-            server::Request::Info => {
-                let (reporter, nodes, limit) =
-                    (self.shared.reporter.clone(), nodes.clone(), self.policy().settings.limits.clients);
-                Ok(Work::steps(command, async move |command| reporter.info(command, &nodes, limit).await))
-            }
-            server::Request::Wait(timeout) => {
-                let (router, queued) = (self.router.clone(), turn == Turn::InTransaction);
-                Ok(Work::block(command, async move |command| {
-                    replication::wait(command, timeout, &client, &router, queued).await
-                }))
-            }
-            server::Request::Monitor => {
-                let monitors = self.monitors.clone();
-                Work::in_order(&nodes.client, command, move |_| {
-                    monitors.start(&client);
-                    Ok(Value::OK)
-                })
-            }
-            server::Request::SlowlogGet(count) => Work::in_order(&client, command, move |_| Ok(slowlog.get(count))),
-            server::Request::SlowlogLen => Work::in_order(&client, command, move |_| Ok(slowlog.len().into())),
-            server::Request::SlowlogReset => Work::in_order(&client, command, move |_| {
-                slowlog.reset();
-                Ok(Value::OK)
-            }),
-            server::Request::Whoami => {
-                Ok(Work::Done(client.session.borrow().account.as_ref().map(|account| account.name.clone()).into()))
             }
         }
     }

@@ -1,20 +1,23 @@
 //! INFO: the nodes' reports merged into one, with the proxy's own figures where clients should see those.
 
+mod commands;
 mod merge;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
 use super::counters::Event;
 use super::nodes::Nodes;
+use super::round::{Round, copies};
 use super::routes::Routes;
 use super::stats::{Meter, Stats};
 use crate::backend::{Info, InfoSection};
 use crate::command::Command;
 use crate::error::{Error, LinkError, Result};
-use crate::plan::{Audience, View};
+use crate::plan::{Audience, Merge, View};
 use crate::pubsub::Census;
 use crate::resp::Value;
 use crate::script::Catalogue;
@@ -27,12 +30,14 @@ pub struct Reporter {
     pub meter: Arc<Meter>,
     pub census: Arc<Census>,
     pub scripts: Arc<Catalogue>,
+    /// The figures at the last `CONFIG RESETSTAT`. The metrics go on counting.
+    pub at_reset: Mutex<Stats>,
 }
 
 impl Reporter {
     pub async fn info(&self, command: Command<'_>, nodes: &Nodes, max_clients: usize) -> Result {
         let live = nodes.routes.resolve(Audience::Live);
-        let reports = join_all(live.into_iter().map(|node| read(command, nodes, node))).await;
+        let reports = join_all(live.into_iter().map(|node| read(command.request.bytes(), nodes, node))).await;
         let names_ours =
             |index| ["proxy", "default", "all", "everything"].iter().any(|it| command.request.is(index, it));
         let wants_ours = command.request.len() == 1 || (1..command.request.len()).any(names_ours);
@@ -42,12 +47,31 @@ impl Reporter {
         {
             return Err(error.clone());
         }
-        let (mut info, stats) = (merge::merge(reports.iter().flatten()), self.meter.read().await);
+        let (mut info, stats) = (merge::merge(reports.iter().flatten()), self.stats().await);
+        commands::replace_sections(&mut info, &stats);
         self.speak_for_the_nodes(&mut info, &stats, &nodes.client.local, max_clients);
         if wants_ours {
             info.sections.push(InfoSection { title: "Proxy".into(), fields: self.own_fields(&nodes.routes, &stats) });
         }
         Ok(Value::Text(info.to_string().into()))
+    }
+
+    pub async fn histogram(&self, command: Command<'_>) -> Result {
+        Ok(commands::histogram(command, &self.stats().await))
+    }
+
+    pub async fn reset(&self, command: Command<'_>, nodes: &Nodes) -> Result {
+        let parts = copies(command.request, 0..nodes.routes.nodes.len());
+        let reply = Round::merged(&nodes.routes, parts, true, Merge::Ok).run(nodes).await?;
+        let stats = self.meter.read().await;
+        *self.at_reset.lock() = stats;
+        Ok(reply)
+    }
+
+    async fn stats(&self) -> Stats {
+        let mut stats = self.meter.read().await;
+        stats.subtract(&self.at_reset.lock());
+        stats
     }
 
     fn speak_for_the_nodes(&self, info: &mut Info, stats: &Stats, address: &str, max_clients: usize) {
@@ -64,6 +88,8 @@ impl Reporter {
             ("maxclients", max_clients as u64),
             ("blocked_clients", stats.blocked_clients as u64),
             ("tracking_clients", stats.tracking_clients as u64),
+            ("tracking_total_keys", stats.tracked_keys as u64),
+            ("instantaneous_ops_per_sec", stats.commands_per_second),
             ("pubsub_clients", stats.subscribed_clients as u64),
             ("total_connections_received", stats.accepted),
             ("rejected_connections", stats.count(Event::ClientRefused)),
@@ -114,8 +140,9 @@ impl Reporter {
     }
 }
 
-async fn read(command: Command<'_>, nodes: &Nodes, node: usize) -> Result<Info> {
-    let reply = nodes.send(node, nodes.db, command.request.bytes(), 0).await?;
+/// One node's answer to a request for `INFO`, without the proxy's own keys.
+pub async fn read(request: &[u8], nodes: &Nodes, node: usize) -> Result<Info> {
+    let reply = nodes.send(node, nodes.db, request, 0).await?;
     let mut info = Info::parse(reply.frame().bytes().unwrap_or_default());
     for (db, _) in info.databases().collect::<Vec<_>>() {
         // A database whose link cannot be had is reported as the node counts it.

@@ -21,6 +21,7 @@ pub struct Footprint {
     pub(super) required: Vec<(List, usize)>,
     /// The commands that it can call, as it spells them, unless it makes up their names as it runs.
     pub commands: Option<BTreeSet<Box<[u8]>>>,
+    pub reads: bool,
     /// Whether it may write or publish.
     pub writes: bool,
     /// Whether it may wake a blocked client or a subscriber.
@@ -42,6 +43,7 @@ impl Footprint {
         complete: true,
         required: Vec::new(),
         commands: Some(BTreeSet::new()),
+        reads: false,
         writes: false,
         wakes: false,
         guardable: true,
@@ -82,7 +84,7 @@ impl Footprint {
     }
 
     pub(super) fn lose_commands(&mut self) {
-        (self.complete, self.commands, self.writes, self.wakes) = (false, None, true, true);
+        (self.complete, self.commands, self.reads, self.writes, self.wakes) = (false, None, true, true, true);
     }
 
     /// `changed` are the lists whose elements may not be what the call gave.

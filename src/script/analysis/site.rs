@@ -33,6 +33,7 @@ impl Site<'_> {
             if let Some(commands) = &mut footprint.commands {
                 commands.insert(name.into());
             }
+            footprint.reads |= spec.flags.has(Flags::READ);
             footprint.writes |= reach::has_effect(spec);
             footprint.wakes |= spec.flags.has(Flags::WAKES) || reach::publishes(spec);
             footprint.counts_receivers |= reach::publishes(spec) && !self.is_statement;

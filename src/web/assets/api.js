@@ -8,13 +8,15 @@
  * @property {string} id
  * @property {string} name
  * @property {number} db
- * @property {string | null} node
- * @property {number | null} position On the ring, from 0 to 1.
+ * @property {string} node
+ * @property {number} position On the ring, from 0 to 1.
  * @property {number} per_second
  * @property {number} bytes_per_second
- * @property {number} reads This count and the next two cover the report's window.
+ * @property {number} reads This count and the next three cover the report's window.
  * @property {number} writes
  * @property {number} cached
+ * @property {number} shared The reads that joined another in the shield.
+ * @property {boolean} under_shield
  * @property {number} throttled The part of its commands that is being refused, from 0 to 1.
  * @property {Record<"all" | "reads" | "writes", number | null>} limits
  * @property {boolean} hot

@@ -16,8 +16,8 @@ import { lastChange } from "./resize.js";
  */
 
 const TONES = ["bad", "warn", "good"];
-/** More nodes than this that are down share one entry, or they would push all else off a phone's screen. */
-const MAX_SEPARATE_NODES = 3;
+/** More nodes or keys than this share one entry, or they would push all else off a phone's screen. */
+const MAX_SEPARATE = 3;
 
 /**
  * Returns the header's text and tone.
@@ -25,7 +25,7 @@ const MAX_SEPARATE_NODES = 3;
  * @returns {[string, Concern["tone"]]}
  */
 export function showAttention(overview) {
-  const concerns = [nodesDown, inDoubt, lastChange, store, silentPeers, failures, draining]
+  const concerns = [nodesDown, inDoubt, lastChange, store, silentPeers, failures, shielded, draining]
     .flatMap((find) => find(overview))
     .filter((concern) => concern.id !== recall("dismissed"))
     .sort((one, other) => TONES.indexOf(one.tone) - TONES.indexOf(other.tone));
@@ -52,7 +52,7 @@ const nodesDown = ({ nodes }) => {
   const down = nodes.filter((node) => !node.up);
   const names = down.map((node) => node.name).join(", ");
   const summary = `${count(down.length)} of ${several(nodes.length, "node")} are down`;
-  if (down.length > MAX_SEPARATE_NODES) return [{ id: "nodes", tone: "bad", title: summary, detail: names }];
+  if (down.length > MAX_SEPARATE) return [{ id: "nodes", tone: "bad", title: summary, detail: names }];
   return down.map(({ name, error }) => ({
     id: `node ${name}`,
     tone: "bad",
@@ -102,6 +102,21 @@ const failures = ({ failing }) => {
   const codes = Object.entries(failing).filter(([code]) => code !== "NODEDOWN");
   const detail = `In the last 5 s: ${codes.map(([code, total]) => `${count(total)} ${code}`).join(", ")}.`;
   return codes.length > 0 ? [{ id: "failures", tone: "bad", title: "Nodes are failing commands", detail }] : [];
+};
+
+/** @type {Finder} */
+const shielded = ({ keys }) => {
+  const all = keys.filter((key) => key.under_shield);
+  const brief = `${several(all.length, "key")} under the shield`;
+  const effect = "commands wait in the proxy, so that other keys can pass. None is refused.";
+  if (all.length > MAX_SEPARATE) return [{ id: "shield", tone: "warn", title: brief, detail: `Their ${effect}` }];
+  return all.map(({ id, name, node }) => ({
+    id: `shield ${id}`,
+    tone: "warn",
+    title: `Key ${name} is under the shield`,
+    detail: `It crowds node ${node}. Its ${effect}`,
+    brief,
+  }));
 };
 
 /** @type {Finder} */

@@ -9,9 +9,9 @@ const GOLDEN_RATIO = 0.618034;
 /** @type {Map<string, string>} */
 const colours = new Map();
 
-/** @param {HTMLElement | SVGElement} element @param {string | null} node */
+/** @param {HTMLElement | SVGElement} element @param {string} node */
 export function tint(element, node) {
-  element.style.setProperty("--node", node === null ? "var(--muted)" : colourOf(node));
+  element.style.setProperty("--node", colourOf(node));
 }
 
 /** @param {string} node */

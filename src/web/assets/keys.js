@@ -12,7 +12,7 @@ const HEADROOM = 1.8;
 export function showKeys({ keys, nodes, tracking, traffic }) {
   const down = new Set(nodes.filter((node) => !node.up).map((node) => node.name));
   /** @type {(row: HTMLElement, key: import("./api.js").Key) => void} */
-  const show = (row, key) => showKey(row, key, key.node !== null && down.has(key.node));
+  const show = (row, key) => showKey(row, key, down.has(key.node));
   repeat(byId("keys"), "key", keys, (key) => key.id, show);
 
   const empty = byId("no-keys");
@@ -38,10 +38,11 @@ function showKey(row, key, isDown) {
     db: key.db === 0 ? "" : `db ${key.db}`,
     down: isDown ? "node down" : "",
     hot: key.hot ? "hot" : "",
+    shield: key.under_shield ? `shielded${key.shared > 0 ? `, ${percent(key.shared, commands)} shared` : ""}` : "",
     throttled: key.throttled > 0 ? `${percent(key.throttled, 1)} throttled` : "",
     clamp: limits.length > 0 ? `clamp ${limits.join(", ")}` : "",
     cache: isCached ? `${percent(key.cached, commands)} cached` : key.cacheable ? "cacheable" : "",
-    node: key.node ?? "unknown",
+    node: key.node,
     rate: count(key.per_second),
     writes: percent(key.writes, commands),
     bytes: bytes(key.bytes_per_second),

@@ -22,8 +22,7 @@ export function showRing({ nodes, keys, epoch }) {
   }
 
   const highest = Math.max(1, ...keys.map((key) => key.per_second));
-  const spikes = keys.flatMap(({ position, per_second, hot, node, name }) => {
-    if (position === null) return [];
+  const spikes = keys.map(({ position, per_second, hot, node, name }) => {
     const [x, y] = point(position, SPIKE_BASE + 3 + SPIKE_LENGTH * Math.sqrt(per_second / highest));
     const spike = shape("g", { class: hot ? "is-hot" : "" });
     const title = shape("title", {});
@@ -31,7 +30,7 @@ export function showRing({ nodes, keys, epoch }) {
     const stem = shape("path", { d: `M${point(position, SPIKE_BASE)}L${x},${y}` });
     spike.append(title, stem, shape("circle", { cx: x, cy: y, r: hot ? 4.5 : 2.5 }));
     tint(spike, node);
-    return [spike];
+    return spike;
   });
   part(ring, "spikes").replaceChildren(...spikes.reverse());
 }

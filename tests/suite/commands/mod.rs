@@ -8,6 +8,8 @@ mod cross_node;
 mod differential;
 mod keyspace;
 mod moves;
+mod one_server;
+mod own_news;
 mod pubsub;
 mod scripts;
 mod server;

@@ -94,8 +94,9 @@ fn commands_that_would_harm_a_node_are_refused_with_a_reason() {
         &format!("REPLICAOF 127.0.0.1 {elsewhere}"),
         &format!("MIGRATE 127.0.0.1 {elsewhere} k 0 100"),
         "DEBUG SLEEP 0",
-        "CONFIG SET maxmemory 1",
-        "CLIENT PAUSE 100000",
+        "CONFIG SET dbfilename other.rdb",
+        "CONFIG SET hz 20 requirepass secret",
+        "CONFIG REWRITE",
         "ACL SETUSER default off",
         "SYNC",
         "PSYNC ? -1",
@@ -145,6 +146,21 @@ fn monitor_shows_commands_as_clients_sent_them() {
     assert_eq!(monitor.call("RESET"), "RESET");
     fleet.client().call("GET in0");
     assert_eq!(monitor.call("PING"), "PONG");
+}
+
+#[test]
+fn monitor_shows_what_scripts_call_and_only_the_transactions_that_run() {
+    let mut pair = Pair::start(3);
+    let mut monitor = pair.connect();
+    monitor.agree("MONITOR");
+    let script = "for _, key in ipairs(KEYS) do redis.call('incr', key) end";
+    pair.agree_each([vec!["EVAL", script, "1", "in1"], vec!["EVAL", script, "2", "in0", "in2"]]);
+    pair.agree_each(["MULTI", "SET in0 dropped", "DISCARD", "MULTI", "SET in0 a", "SET in1 b", "EXEC", "ECHO end"]);
+    let [proxied, plain] = [&mut monitor.proxied, &mut monitor.plain].map(|monitor| {
+        let lines = std::iter::repeat_with(|| monitor.read().text()).take_while(|line| !line.ends_with(r#""end""#));
+        Vec::from_iter(lines.map(|line| (line.contains(" [0 lua] "), line.split_once("] ").unwrap().1.to_owned())))
+    });
+    assert_eq!(proxied, plain);
 }
 
 #[test]

@@ -50,14 +50,13 @@ fn what_would_harm_a_node_is_refused_with_a_reason_and_never_reaches_it() {
         ("REPLICAOF NO ONE", "role"),
         ("FAILOVER ABORT", "role"),
         ("DEBUG SLEEP 0", "stall or crash"),
-        ("CONFIG SET maxmemory 1", "administers one node"),
+        ("CONFIG REWRITE", "administers one node"),
         ("MODULE UNLOAD none", "administers one node"),
         (&migrate, "the ring decides"),
         ("SYNC", "replica"),
         ("SAVE", "BGSAVE"),
         ("ACL SETUSER default off", "configuration file"),
         ("SCRIPT DEBUG YES", "other clients share"),
-        ("CLIENT PAUSE 600000", "stall"),
     ] {
         assert!(client.fails(command, "ERR").contains(reason), "{command}");
     }

@@ -1,8 +1,9 @@
-//! The hot-key report, clamps and the cache.
+//! The hot-key report, the shield, clamps and the cache.
 
 mod cache;
 mod clamps;
 mod report;
+pub mod shield;
 
 use crate::support::wait::eventually_some;
 use crate::support::{Client, Reply};

@@ -87,6 +87,28 @@ fn a_big_key_leads_by_bytes_and_a_busy_one_by_rate() {
 }
 
 #[test]
+fn requests_count_as_bytes_and_the_proxys_own_errors_do_not() {
+    let fleet = Fleet::with(3, STEADY);
+    let (mut client, value) = (fleet.client(), "x".repeat(1 << 20));
+    client.ok("PROXY CLAMP refused 0");
+    client.pipeline([vec!["SET", "written", &value], vec!["MSET", "small", "v", "second", &value]]);
+    client.fails(["SET", "refused", &value], "THROTTLED");
+    let mut bytes = |key| row(&mut client, key, |_| true).field("bytes_per_second").int();
+    assert!(bytes("written") > 10_000 && bytes("second") > 10_000 && bytes("small") < 100);
+    assert_eq!(bytes("refused"), 0);
+}
+
+#[test]
+fn a_key_that_is_cut_in_the_report_has_its_node() {
+    let fleet = Fleet::with(3, STEADY);
+    for node in 0..3 {
+        let (mut client, key) = (fleet.client(), fleet.proxy.key_on(node, &node.to_string().repeat(300)));
+        client.call(["GET", &key]);
+        assert_eq!(row(&mut client, &key[..256], |_| true).field("node").text(), format!("n{node}"));
+    }
+}
+
+#[test]
 fn the_bytes_of_an_mget_go_to_the_key_that_made_them() {
     let fleet = Fleet::with(3, STEADY);
     let mut client = fleet.client();

@@ -6,6 +6,7 @@ use tempfile::TempDir;
 use super::web::{USERS, WATCHED, get};
 use crate::atomic::APPLY;
 use crate::availability::group::{Group, LONG_LEASE};
+use crate::hot_keys::shield::{COSTLY, crowd, fill};
 use crate::support::process::run;
 use crate::support::programs::node;
 use crate::support::relay::Action;
@@ -62,6 +63,15 @@ fn a_browser_sees_work_across_nodes_and_a_transaction_in_doubt() {
     let mut browser = node("../browser/across.cjs");
     browser.args([format!("http://{}/", proxy.http_address()), proxy.url()]);
     run(browser).success();
+}
+
+#[test]
+fn a_browser_sees_a_key_under_the_shield() {
+    let (fleet, key) = (Fleet::with(2, WATCHED), "myapp:leaderboard:season:2026:all-players");
+    fill(&fleet, key);
+    let mut browser = node("../browser/shield.cjs");
+    browser.args([format!("http://{}/", fleet.proxy.http_address()), fleet.proxy.url(), key.into()]);
+    crowd(&fleet, |client| drop(client.call(COSTLY.replace("list", key))), || run(browser).success());
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod import;
 mod metrics;
 mod packaging;
 mod top;
-mod web;
+pub mod web;
 
 use std::fs;
 

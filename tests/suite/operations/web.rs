@@ -29,11 +29,15 @@ pub struct Response {
 /// `line` is a method and a path. `headers` come after a `Host` that names the proxy's address, unless they have one.
 #[track_caller]
 pub fn request(proxy: &Proxy, line: &str, headers: &str) -> Response {
-    let address = proxy.http_address();
+    request_at(&proxy.http_address(), line, headers)
+}
+
+#[track_caller]
+pub fn request_at(address: &str, line: &str, headers: &str) -> Response {
     let host = if headers.contains("Host:") { String::new() } else { format!("Host: {address}\r\n") };
-    let mut stream = TcpStream::connect(&address).unwrap();
+    let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(format!("{line} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").as_bytes()).unwrap();
+    stream.write_all(format!("{line} HTTP/1.0\r\n{host}{headers}Connection: close\r\n\r\n").as_bytes()).unwrap();
     let mut text = String::new();
     stream.read_to_string(&mut text).unwrap();
     let (head, body) = text.split_once("\r\n\r\n").unwrap();

@@ -1,17 +1,16 @@
-//! Random sequences of commands give the same replies and leave the same data as on one Redis.
+//! Random commands that mostly succeed, from templates.
 
 use fastrand::Rng;
 
-use crate::support::command::Command;
+use crate::support::Reply;
 use crate::support::pair::sorted;
 use crate::support::redis::at_least;
-use crate::support::{Pair, Reply};
 
 // In a template, `$` and a letter stand for something random: see `Generator::fill`. A leading `~` marks a reply
 // whose order is free, a leading `7` a command that needs Redis 7, and `;` separates commands that go together.
 
 /// Commands that may also be queued in a transaction.
-const QUEUEABLE: &str = "
+pub const QUEUEABLE: &str = "
     SET $s $v | SET $s $v NX | SET $s $v XX GET | SET $s $v EX 5000 | SET $s $v KEEPTTL | GET $s | GETDEL $s
     GETEX $s PERSIST | SETNX $s $v | APPEND $s $v | STRLEN $s | GETRANGE $s 0 $i | SETRANGE $s $u $m
     INCR $s | DECRBY $s $i | INCRBYFLOAT $s 0.5 | SETBIT $s $u 1 | BITCOUNT $s | BITFIELD $s INCRBY u8 0 $u
@@ -29,7 +28,7 @@ const QUEUEABLE: &str = "
 ";
 
 /// Commands that take several steps when their keys are on several nodes.
-const STEPWISE: &str = "
+pub const STEPWISE: &str = "
     RENAME $s $s | RENAME $l $l | RENAME $k $k | RENAMENX $h $h | RENAMENX $k $k | COPY $k $k | COPY $z $z REPLACE
     COPY $s $s DB $d | MOVE $k $d | SELECT $d | DBSIZE | ~ KEYS *1 | MSETNX $s $v $s $v
     BITOP XOR $s $s $s | BITOP NOT $s $s | 7 LCS $s $s | 7 LCS $s $s IDX
@@ -43,28 +42,28 @@ const STEPWISE: &str = "
     XREAD COUNT 2 STREAMS $x $x 0 0 | PFCOUNT $p $p | PFMERGE $p $p $p
 ";
 
-struct Step {
-    command: String,
-    unordered: bool,
+pub struct Step {
+    pub command: String,
+    pub unordered: bool,
 }
 
 impl Step {
-    fn exact(command: &str) -> Self {
+    pub fn exact(command: &str) -> Self {
         Self { command: command.into(), unordered: false }
     }
 
-    fn normalise(&self, reply: Reply) -> Reply {
+    pub fn normalise(&self, reply: Reply) -> Reply {
         if self.unordered { sorted(reply) } else { reply }
     }
 }
 
-struct Generator {
-    rng: Rng,
-    stream_id: u64,
+pub struct Generator {
+    pub rng: Rng,
+    pub stream_id: u64,
 }
 
 impl Generator {
-    fn steps(&mut self, templates: &str) -> Vec<Step> {
+    pub fn steps(&mut self, templates: &str) -> Vec<Step> {
         let usable = |template: &&str| !template.is_empty() && (at_least(7, 0) || !template.starts_with('7'));
         let templates: Vec<&str> = templates.split(['|', '\n']).map(str::trim).filter(usable).collect();
         let template = templates[self.rng.usize(..templates.len())];
@@ -83,7 +82,7 @@ impl Generator {
         commands.map(|command| Step { command, unordered: template.starts_with('~') }).collect()
     }
 
-    fn fill(&mut self, kind: &str) -> String {
+    pub fn fill(&mut self, kind: &str) -> String {
         const TYPES: [&str; 6] = ["s", "l", "e", "h", "z", "x"];
         let rng = &mut self.rng;
         match kind {
@@ -104,69 +103,4 @@ impl Generator {
             }
         }
     }
-}
-
-fn pipeline(pair: &mut Pair, generator: &mut Generator, length: usize) {
-    let mut steps = Vec::new();
-    while steps.len() < length {
-        let templates = if generator.rng.u8(..3) == 0 { STEPWISE } else { QUEUEABLE };
-        steps.extend(generator.steps(templates));
-    }
-    steps.iter().for_each(|step| println!("{}", step.command));
-    pair.write(steps.iter().flat_map(|step| step.command.wire()).collect::<Vec<u8>>());
-    for step in steps {
-        if step.unordered {
-            assert_eq!(sorted(pair.proxied.read()), sorted(pair.plain.read()), "{}", step.command);
-        } else {
-            pair.agree_on_next(&step.command);
-        }
-    }
-}
-
-fn transaction(pair: &mut Pair, generator: &mut Generator) {
-    let steps: Vec<Step> = (0..generator.rng.u8(..8)).flat_map(|_| generator.steps(QUEUEABLE)).collect();
-    let mut opening = vec![Step::exact("MULTI")];
-    if generator.rng.u8(..3) == 0 {
-        opening.splice(..0, generator.steps("WATCH $s | WATCH $s; APPEND $= x"));
-    }
-    let commands = opening.iter().chain(&steps).map(|step| &step.command);
-    pair.agree_pipelined(commands.inspect(|command| println!("{command}")));
-
-    let end = if generator.rng.u8(..10) == 0 { "DISCARD" } else { "EXEC" };
-    println!("{end}");
-    let [proxied, plain] = [pair.proxied.call(end), pair.plain.call(end)].map(|reply| match reply {
-        Reply::Array(replies) if replies.len() == steps.len() => {
-            Reply::Array(steps.iter().zip(replies).map(|(step, reply)| step.normalise(reply)).collect())
-        }
-        other => other,
-    });
-    assert_eq!(proxied, plain, "{end}");
-}
-
-/// A failure prints the commands that led to it.
-fn run(seeds: std::ops::Range<u64>, resp3: bool) {
-    let mut pair = Pair::start(3).speaking(resp3);
-    for seed in seeds {
-        println!("-- seed {seed}");
-        let mut generator = Generator { rng: Rng::with_seed(seed), stream_id: 0 };
-        for _ in 0..150 {
-            match generator.rng.u8(..4) {
-                0 => transaction(&mut pair, &mut generator),
-                1 => pipeline(&mut pair, &mut generator, 30),
-                _ => pipeline(&mut pair, &mut generator, 1),
-            }
-        }
-        pair.assert_same_data();
-        pair.agree_each(["SELECT 0", "FLUSHALL"]);
-    }
-}
-
-#[test]
-fn random_commands_agree_with_one_redis_in_resp2() {
-    run(0..4, false);
-}
-
-#[test]
-fn random_commands_agree_with_one_redis_in_resp3() {
-    run(4..8, true);
 }
