@@ -49,7 +49,9 @@ impl Accesses {
             all.writes_any |= writes && spec.flags.has(Flags::WRITE) && command.keys().len() == 0;
             for index in spec.keys(command.request) {
                 let access = all.keys.entry(command.arg(index).to_vec()).or_default();
-                let (is_read, is_written) = (reads && is_wanted, writes && spec.writes_key(command.request, index));
+                // PFCOUNT stores its result in the key.
+                let is_written = spec.name == "pfcount" || (writes && spec.writes_key(command.request, index));
+                let is_read = reads && is_wanted;
                 access.db = command.db;
                 access.is_written |= is_written;
                 access.is_read |= is_read;
