@@ -19,7 +19,11 @@ impl Row {
 
     /// How many times as many requests this serves per CPU second as `other`, comparing round with round.
     fn lead_over(&self, other: &Row) -> f64 {
-        median(self.samples.iter().zip(&other.samples).map(|(ours, theirs)| theirs.cpu_micros / ours.cpu_micros))
+        other.ratio(self, |sample| sample.cpu_micros)
+    }
+
+    fn ratio(&self, other: &Row, of: fn(&Sample) -> f64) -> f64 {
+        median(self.samples.iter().zip(&other.samples).map(|(ours, theirs)| of(ours) / of(theirs)))
     }
 }
 
@@ -32,17 +36,21 @@ pub fn heading(rounds: u32, seconds: f64) {
 
 pub fn table(workload: &Workload, rows: &[Row]) {
     println!("\n### {} (`{}`)\n", workload.title, workload.name);
-    println!("| | CPU µs/request | CPU ratio | requests/s | p50 ms | p99 ms | node commands/request | peak MB |");
-    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    println!(
+        "| | CPU µs/request | CPU ratio | requests/s | ratio | p50 ms | p99 ms | ratio | node commands/request | peak MB |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
     for row in rows {
         println!(
-            "| {} | {:.2} | {:.2} | {:.0} | {:.3} | {:.3} | {:.2} | {:.0} |",
+            "| {} | {:.2} | {:.2} | {:.0} | {:.2} | {:.3} | {:.3} | {:.2} | {:.2} | {:.0} |",
             row.name,
             row.median(|sample| sample.cpu_micros),
             rows[0].lead_over(row),
             row.median(|sample| sample.per_second),
+            rows[0].ratio(row, |sample| sample.per_second),
             row.median(|sample| sample.p50_ms),
             row.median(|sample| sample.p99_ms),
+            row.ratio(&rows[0], |sample| sample.p99_ms),
             row.median(|sample| sample.node_commands),
             row.median(|sample| sample.peak_megabytes),
         );

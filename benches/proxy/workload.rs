@@ -72,7 +72,15 @@ pub const WORKLOADS: &[Workload] = &[
     Workload { name: "p16", title: "Pipeline 16", pipeline: 16, ..MAIN },
     Workload { name: "p64", title: "Pipeline 64", pipeline: 64, ..MAIN },
     // Every node holds every key, and 100,000 of these would take 2 GB on each.
-    Workload { name: "large", title: "16 KiB values, 10,000 keys", value_size: 16 * 1024, keys: 10_000, ..MAIN },
+    Workload {
+        name: "large",
+        title: "16 KiB values, 20 clients, pipeline 4",
+        value_size: 16 * 1024,
+        keys: 10_000,
+        clients: 20,
+        pipeline: 4,
+        ..MAIN
+    },
     Workload { name: "mget", title: "MGET of 20 keys", traffic: Traffic::Mget(20), ..MAIN },
     Workload { name: "lone", title: "One client", clients: 1, ..EXTRA },
     // Longer, since accepting the connections is counted too.
@@ -116,6 +124,14 @@ pub const WORKLOADS: &[Workload] = &[
         title: "The cost of tracking, pipeline 64",
         pipeline: 64,
         variant: Some(Variant { name: "not tracking", yaml: "hotkeys: {track: false}", ..DEFAULTS }),
+        rivals: Rivals::None,
+        ..EXTRA
+    },
+    Workload {
+        name: "shield",
+        title: "The cost of the shield, pipeline 64",
+        pipeline: 64,
+        variant: Some(Variant { name: "no shield", yaml: "hotkeys: {shield: false}", ..DEFAULTS }),
         rivals: Rivals::None,
         ..EXTRA
     },

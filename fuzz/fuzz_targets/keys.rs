@@ -27,6 +27,7 @@ fuzz_target!(|data: &[u8]| {
         Err(rejection) => {
             match rejection {
                 Rejection::Arity(spec) => assert!(is_named(spec, request) && !fits(spec, request)),
+                Rejection::AnsweredTwice => assert!(request.is(0, "set")),
                 Rejection::UnknownSubcommand => {
                     assert!(!SPECS.iter().any(|spec| spec.name.contains('|') && is_named(spec, request)));
                 }

@@ -1,12 +1,13 @@
 //! The transactions that are in doubt, and an operator's word on one.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
 use super::error::AdminError;
 use crate::command::subcommands::Subcommand;
 use crate::frontend::Proxy;
+use crate::net::unix_time;
 use crate::resp::{Request, Value};
 use crate::txn::{NodeId, Verdict};
 
@@ -15,7 +16,7 @@ const MAX_WAIT: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
 
 pub fn list(proxy: &Proxy) -> Value {
-    let (placement, now) = (proxy.placement(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+    let (placement, now) = (proxy.placement(), unix_time());
     Value::array(proxy.in_doubt().into_iter().map(|case| {
         let names = placement.topology.nodes().iter().map(|node| node.name.as_str());
         Value::map([

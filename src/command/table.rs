@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use super::rejection::is_answered_twice;
 use super::{MAX_IDS, Rejection, Spec, rows};
 use crate::resp::Request;
 
@@ -44,6 +45,9 @@ impl Table {
         }
         if let Some(long_form) = slot.long_form.filter(|long_form| long_form.takes(request.len())) {
             return Ok(long_form);
+        }
+        if request.len() > 5 && spec.name == "set" && is_answered_twice(request) {
+            return Err(Rejection::AnsweredTwice);
         }
         if spec.takes(request.len()) { Ok(spec) } else { Err(Rejection::Arity(spec)) }
     }

@@ -21,6 +21,14 @@ pub enum Usage {
     NoSuchDatabase,
     #[error("no such key")]
     NoSuchKey,
+    #[error("must be exactly 16 hexadecimal characters")]
+    Digest,
+    #[error("One or more scores can't be converted into double")]
+    SortWeight,
+    #[error("Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len")]
+    LcsTooLarge,
+    #[error("the destination's node cannot hold {0}")]
+    CannotHold(&'static str),
     #[error("invalid cursor")]
     Cursor,
     #[error("timeout is not a float or out of range")]

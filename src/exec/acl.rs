@@ -1,7 +1,7 @@
 //! The ACL commands that only read, answered for the proxy's users.
 
 use std::collections::VecDeque;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -9,6 +9,7 @@ use super::client_list::describe;
 use super::settings::Policy;
 use crate::command::{Acl, Command};
 use crate::error::{Error, Result, Usage};
+use crate::net::unix_time;
 use crate::resp::{OwnedRequest, Value};
 use crate::session::{self, Account, Client, DEFAULT_USER, Session};
 
@@ -89,10 +90,6 @@ impl Denials {
             ])
         })))
     }
-}
-
-fn unix_time() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 pub fn answer(question: Acl, command: Command, client: &Client, policy: &Policy, denials: &Denials) -> Result {

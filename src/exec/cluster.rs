@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::counters::{Counters, Event};
 use super::drain::Drains;
@@ -12,6 +12,7 @@ use super::nodes::Nodes;
 use super::waiter::{Waiter, exchange};
 use crate::command::{Command, Flags, Serve};
 use crate::error::{Error, LinkError, Result};
+use crate::net::unix_time;
 use crate::plan::PerNode;
 use crate::resp::{Protocol, Reply};
 use crate::session::Pause;
@@ -116,16 +117,12 @@ impl Cluster for TxnNodes {
     }
 
     fn unix_millis(&self) -> u64 {
-        unix_millis()
+        unix_time().as_millis() as u64
     }
 
     fn random(&self) -> u64 {
         fastrand::u64(1..)
     }
-}
-
-pub fn unix_millis() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 struct About<'a, I> {

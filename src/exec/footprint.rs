@@ -91,9 +91,7 @@ fn add(routes: &Routes, command: Command, in_multi: bool, targets: &mut Vec<Targ
             add_named(routes, command, targets);
             match sort::patterns(command) {
                 patterns if patterns.is_empty() => {}
-                patterns if sort::spread(command, &patterns, &routes.topology) == Spread::Nodes => {
-                    targets.extend(database(db, false))
-                }
+                _ if sort::spread(command, &routes.topology) == Spread::Nodes => targets.extend(database(db, false)),
                 _ => targets.push(token(command.arg(1), false)),
             }
         }

@@ -8,7 +8,6 @@ use std::fmt::Display;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use tokio::sync::broadcast;
 use tokio::task::AbortHandle;
@@ -17,6 +16,7 @@ use super::slowlog::shown_arguments;
 use crate::backend::{Feed, Listener, Roster, Upstream};
 use crate::command::{Command, Flags, Serve};
 use crate::mailbox::Mailboxes;
+use crate::net::unix_time;
 use crate::resp::{Frame, OwnedRequest};
 use crate::session::{Client, Ending};
 
@@ -124,7 +124,7 @@ impl Monitors {
         if !self.any() || command.spec.flags.has(Flags::ADMIN) || matches!(command.spec.serve, Serve::Refused(_)) {
             return;
         }
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = unix_time();
         let mut line = format!("+{}.{:06} [{} {origin}]", now.as_secs(), now.subsec_micros(), command.db).into_bytes();
         for arg in shown_arguments(command.spec, command.request.args()) {
             if line.len() >= MAX_LINE_LEN {

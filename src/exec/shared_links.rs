@@ -15,6 +15,8 @@ use crate::resp::Protocol;
 
 /// Past so many, clients of a node that limits its replies share links after all.
 const MAX_UNSHARED: usize = 256;
+/// Past so many, a link that another client has had is reserved before a new one is opened.
+const ENOUGH_TO_RESERVE: usize = 16;
 /// In microseconds.
 const MAX_IDLE_TIME: u64 = 60_000_000;
 
@@ -49,6 +51,7 @@ enum Users {
 /// A link that is one client's for as long as this lives.
 pub struct Reservation {
     pub link: Rc<SharedLink>,
+    client: u64,
     links: Rc<SharedLinks>,
 }
 
@@ -93,17 +96,23 @@ impl SharedLinks {
         find(Users::All).map_or_else(|| self.open(protocol, db, Users::All), Ok)
     }
 
-    /// For a client that has nothing in flight. `None` if too many are.
+    /// For a client that has nothing in flight. `None` if too many are. It gets the link that it had last if it can,
+    /// since the node may still be tracking keys there for another.
     pub fn reserve(self: &Rc<Self>, client: u64, protocol: Protocol, db: u32) -> Option<Reservation> {
         let is_free = |it: &&mut Shared| matches!(it.users, Users::Some(_)) && it.link.backlog() == 0;
-        let free = self.links.borrow_mut().iter_mut().filter(is_free).find(|it| it.fits(protocol, db)).map(|free| {
+        let take = |is_wanted: &dyn Fn(&Users) -> bool| {
+            let mut links = self.links.borrow_mut();
+            let free = links.iter_mut().filter(is_free).find(|it| it.fits(protocol, db) && is_wanted(&it.users))?;
             (free.users, free.used_at) = (Users::Reserved(client), self.router.books.clock.now());
-            free.link.clone()
-        });
+            Some(free.link.clone())
+        };
+        let has_enough = self.links.borrow().len() >= ENOUGH_TO_RESERVE || !self.may_open();
+        let free = take(&|users| matches!(users, Users::Some(last) if *last == [client]));
+        let free = free.or_else(|| take(&|_| has_enough));
         let link =
             free.or_else(|| self.may_open().then(|| self.open(protocol, db, Users::Reserved(client)).ok())?)?;
         self.reserved.update(|count| count + 1);
-        Some(Reservation { link, links: self.clone() })
+        Some(Reservation { link, client, links: self.clone() })
     }
 
     pub fn all(&self) -> Vec<Rc<SharedLink>> {
@@ -191,9 +200,8 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         self.links.reserved.update(|count| count - 1);
         let mut links = self.links.links.borrow_mut();
-        links
-            .iter_mut()
-            .filter(|it| Rc::ptr_eq(&it.link, &self.link))
-            .for_each(|it| it.users = Users::Some(Vec::new()));
+        for it in links.iter_mut().filter(|it| Rc::ptr_eq(&it.link, &self.link)) {
+            it.users = Users::Some(vec![self.client]);
+        }
     }
 }

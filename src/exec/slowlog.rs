@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
 use super::settings::SlowlogSettings;
 use crate::command::{Connection, Serve, Server, Spec};
+use crate::net::unix_time;
 use crate::resp::{Frame, Value, parse_int};
 use crate::session::Client;
 
@@ -100,7 +100,7 @@ impl SlowlogWriter {
         if args.len() < total {
             args.push(format!("... ({} more arguments)", total - args.len()).into());
         }
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let now = unix_time().as_secs();
         let (peer, name) = (client.peer.as_str().into(), Value::from(&*client.session.borrow().labels.name));
         let mut log = self.log.entries.lock();
         let entry = [log.next_id.into(), now.into(), micros.into(), Value::array(args), peer, name];

@@ -1,6 +1,6 @@
 //! The checks that come before a change is stored. They leave every node as they found it.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
 
@@ -14,6 +14,7 @@ use super::key::quote;
 use super::plan::Plan;
 use super::{features, history, repoint, stale_links};
 use crate::backend::{Eviction, NodeInfo};
+use crate::net::unix_time;
 use crate::own_keys;
 use crate::topology::{Node, Primary, State};
 
@@ -321,7 +322,7 @@ async fn compare_indexes(source: &mut Connection, target: &mut Connection) -> Re
 }
 
 async fn clock(connection: &mut Connection) -> Result<(f64, f64), Error> {
-    let here = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+    let here = || unix_time().as_secs_f64();
     let before = here();
     let reply = connection.call("TIME", &[]).await?;
     let part = |index| reply.frame().item(index).and_then(|part| part.int()).unwrap_or_default() as f64;

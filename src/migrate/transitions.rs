@@ -2,8 +2,7 @@
 //!
 //! They are stored by compare-and-swap, so of two that compete, such as a commit and a cancel, exactly one happens.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
+use crate::net::unix_time;
 use crate::topology::{Change, Job, Layout, Outcome, PausedKeys, Phase, Progress, Record};
 
 /// What came of tidying up after a change.
@@ -18,7 +17,7 @@ pub struct Ending {
 
 /// Milliseconds since 1970.
 pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+    unix_time().as_millis() as u64
 }
 
 pub fn next_id(record: &Record) -> u64 {

@@ -13,7 +13,7 @@ mod tls;
 pub use address::{AddressError, Endpoint, Host, NodeAddress, SentinelAddress, parse_login};
 pub use dial::{DialSettings, Dialer};
 pub use listen::{Incoming, ListenAddress, Listener};
-pub use moment::Moment;
+pub use moment::{Moment, unix_time};
 pub use secret::Secret;
 pub use stream::Stream;
 pub use tls::{ClientTlsSettings, ServerTls, ServerTlsSettings, TlsError};

@@ -1,4 +1,4 @@
-//! Time for leases.
+//! Time for leases, and the time of day.
 
 use std::ops::Add;
 use std::time::{Duration, Instant, SystemTime};
@@ -27,6 +27,11 @@ impl Add<Duration> for Moment {
     fn add(self, time: Duration) -> Self {
         Self { steady: self.steady + time, wall: self.wall + time }
     }
+}
+
+/// Since 1970.
+pub fn unix_time() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 #[cfg(test)]

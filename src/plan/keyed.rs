@@ -27,10 +27,7 @@ fn place(command: Command, rules: &Rules) -> Result<(Spread, Option<Across>), Us
             let to_db = rules.database(command, 2).unwrap_or(db);
             return Ok((Spread::of(ring, [db, to_db].map(|db| (db, command.arg(1)))), Some(Across::MoveDb { to_db })));
         }
-        Serve::Sort => {
-            let patterns = sort::patterns(command);
-            return Ok((sort::spread(command, &patterns, rules.topology), Some(Across::Sort { patterns })));
-        }
+        Serve::Sort => return Ok((sort::spread(command, rules.topology), Some(Across::Sort))),
         Serve::Msetnx if command.request.len().is_multiple_of(2) => return Err(Usage::Arity(command.spec.name)),
         Serve::Msetnx => Some(Across::Msetnx),
         Serve::Msetex => Some(Across::Msetex),

@@ -130,10 +130,7 @@ pub enum Across {
     Copy {
         to_db: u32,
     },
-    /// With the indexes of the patterns that look keys up.
-    Sort {
-        patterns: Vec<usize>,
-    },
+    Sort,
     Move(command::Move),
     MoveDb {
         to_db: u32,

@@ -20,9 +20,10 @@ pub fn patterns(command: Command) -> Vec<usize> {
     found
 }
 
-pub fn spread(command: Command, patterns: &[usize], topology: &Topology) -> Spread {
+pub fn spread(command: Command, topology: &Topology) -> Spread {
     let token = topology.ring().token(command.db, command.arg(1));
-    if patterns.iter().all(|&index| token_of_pattern(command.db, command.arg(index), topology) == Some(token)) {
+    if patterns(command).iter().all(|&index| token_of_pattern(command.db, command.arg(index), topology) == Some(token))
+    {
         Spread::of_command(topology.ring(), command)
     } else if topology.nodes().len() == 1 {
         Spread::Node(0)

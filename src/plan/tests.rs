@@ -54,7 +54,7 @@ fn a_split_read_gives_each_node_its_own_keys_and_remembers_their_order() {
 #[test]
 fn a_command_that_reads_before_it_writes_takes_steps() {
     assert!(matches!(planned("COPY in0 in1 DB 3"), Ok(Plan::Across(Across::Copy { to_db: 3 }))));
-    assert!(matches!(planned("SORT in0 BY w*"), Ok(Plan::Across(Across::Sort { patterns })) if patterns == [3]));
+    assert!(matches!(planned("SORT in0 BY w*"), Ok(Plan::Across(Across::Sort))));
     assert_eq!(planned("COPY in0 in1 DB 16").unwrap_err(), Usage::NoSuchDatabase.into());
 }
 

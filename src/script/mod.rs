@@ -20,7 +20,7 @@ mod tests;
 
 pub use catalogue::Catalogue;
 pub use digest::Digest;
-pub use engine::{Dialect, Engine, Invocation, Kill, Limits};
+pub use engine::{Dialect, Engine, Invocation, Kill, Limits, read_number};
 pub use entry::Script;
 pub use extent::{Extent, signs};
 pub use guard::{Guard, Scope, Trip};

@@ -1,7 +1,7 @@
 //! `/api/overview`: everything that the dashboard shows, except the ring's arcs. `assets/api.js` has its types.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use axum::Json;
 use axum::extract::{Query, State};
@@ -14,6 +14,7 @@ use super::{keys, scripts};
 use crate::admin::hot::Reach;
 use crate::frontend::Proxy;
 use crate::hotkeys::Order;
+use crate::net::unix_time;
 use crate::text::{key_name, printable};
 
 /// `PROXY TRANSACTIONS` has the rest.
@@ -64,7 +65,7 @@ pub async fn serve(State(site): State<Arc<Site>>, Query(view): Query<View>) -> J
     keys.iter_mut().for_each(|key| key.history = history.rates(reach, key));
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "time_ms": SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+        "time_ms": unix_time().as_millis() as u64,
         "uptime_s": proxy.uptime().as_secs(),
         "draining": proxy.draining.is_cancelled(),
         "epoch": proxy.placement().topology.epoch(),

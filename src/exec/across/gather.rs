@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use super::inputs::{CHUNK, Input, delete, fill, scores_first, strings};
 use super::pieces;
 use super::reader::{Reader, Staged};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, Usage};
 use crate::resp::Value;
 
 pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
@@ -23,6 +23,13 @@ pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
     let mut seen = HashSet::new();
     let keys = Vec::from_iter(read.iter().map(|&index| command.arg(index)).filter(|key| seen.insert(*key)));
     let inputs = Input::measure(reader, &keys).await?;
+    let takes_sets = ["sinter", "sunion", "sdiff"].iter().any(|start| name.starts_with(start));
+    if takes_sets && inputs.iter().any(|input| input.kind != "set" && input.kind != "none") {
+        return Err(Error::WrongType);
+    }
+    if name == "lcs" && inputs.iter().all(|input| input.kind == "string") {
+        check_lcs(reader).await?;
+    }
     // No member outside this input can be in the result.
     let pivot = match &name[1..] {
         rest if rest.starts_with("inter") => inputs.iter().min_by_key(|input| input.size),
@@ -61,11 +68,16 @@ pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
     Ok(Staged { may_force: stored.is_empty(), ..Staged::replying_as(sends, real) })
 }
 
+/// A node refuses two long strings, so the one that has to travel is a few kilobytes at most.
+async fn check_lcs(reader: &Reader<'_>) -> Result<()> {
+    let side = async |index| Ok::<_, Error>(reader.ask(&[b"STRLEN", reader.command.arg(index)]).await?.frame().int());
+    let sides = try_join_all([1, 2].map(side)).await?;
+    let table = sides.into_iter().flatten().fold(4, |size: i64, length| size.saturating_mul(length + 1));
+    if table > reader.limits.bulk as i64 { Err(Usage::LcsTooLarge.into()) } else { Ok(()) }
+}
+
 /// The plain reads of sets need no node to write anything at all.
 async fn combine_sets(reader: &Reader<'_>, inputs: &[Input<'_>], pivot: Option<&Input<'_>>, is_empty: bool) -> Result {
-    if inputs.iter().any(|input| input.kind != "set" && input.kind != "none") {
-        return Err(Error::WrongType);
-    }
     let whole = inputs.iter().filter(|input| pivot.is_none_or(|pivot| pivot.key == input.key) && !is_empty);
     let contents = try_join_all(whole.map(|input| input.members(reader))).await?;
     let mut members = Vec::from_iter(contents.iter().flat_map(|content| strings(content.frame())));

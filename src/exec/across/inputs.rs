@@ -81,7 +81,6 @@ impl<'a> Input<'a> {
             "string" => (&[b"GET", self.key], b"SET"),
             "set" => (&[b"SMEMBERS", self.key], b"SADD"),
             "zset" => (&[b"ZRANGE", self.key, b"0", b"-1", b"WITHSCORES"], b"ZADD"),
-            "list" if reader.command.spec.name.starts_with("sort") => (&[b"LRANGE", self.key, b"0", b"-1"], b"RPUSH"),
             // No command here takes it, so any other wrong type gets the same error.
             _ => return Ok(vec![reader.aside(node, &[b"HSET", &scratch, b"", b""])]),
         };

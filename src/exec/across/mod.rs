@@ -9,6 +9,7 @@ mod moves;
 mod pieces;
 pub mod pops;
 mod reader;
+mod rebuild;
 mod set_if;
 mod sort;
 pub mod streams;
@@ -36,7 +37,7 @@ pub async fn stage(
     let reader = Reader::new(txn, command, limits).await?.on_tape(tape);
     let staged = match how {
         Across::Gather => gather::stage(&reader).await,
-        Across::Sort { patterns } => sort::stage(&reader, patterns).await,
+        Across::Sort => sort::stage(&reader).await,
         Across::Copy { to_db } => moves::copy(&reader, *to_db).await,
         Across::Move(kind) => moves::stage(&reader, *kind).await,
         Across::MoveDb { to_db } => moves::to_database(&reader, *to_db).await,

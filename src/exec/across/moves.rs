@@ -3,10 +3,11 @@
 use futures_util::future::{try_join, try_join3};
 
 use super::reader::{Reader, Staged, first_error};
+use super::rebuild::Rebuild;
 use crate::command::{Move, is_option, restore_ttl};
 use crate::error::{Error, Result, Usage};
-use crate::exec::cluster::unix_millis;
 use crate::exec::send::Send;
+use crate::net::unix_time;
 use crate::resp::requests::request;
 use crate::resp::{Reply, Value};
 
@@ -18,6 +19,8 @@ const MAX_RELATIVE_TTL: i64 = i64::MAX / 2;
 /// A key as it is carried to another node.
 struct Carried {
     dump: Reply,
+    /// Takes the place of a dump that the target cannot read.
+    rebuild: Option<Rebuild>,
     ttl: i64,
     /// In milliseconds since 1970, where both nodes have the commands for it.
     deadline: Option<i64>,
@@ -60,7 +63,7 @@ pub fn restore(reader: &Reader, node: usize, key: &[u8], dump: &[u8], pttl: i64)
             reader.write(node, &[b"RESTORE", key, ttl.to_string().as_bytes(), dump, b"REPLACE"])
         }
         ttl => {
-            let deadline = ttl.saturating_add(unix_millis() as i64).to_string();
+            let deadline = ttl.saturating_add(unix_time().as_millis() as i64).to_string();
             reader.write(node, &[b"RESTORE", key, deadline.as_bytes(), dump, b"REPLACE", b"ABSTTL"])
         }
     }
@@ -141,12 +144,20 @@ async fn carry(reader: &Reader<'_>, key: &[u8], target: usize) -> Result<Option<
     if payload.len() > reader.limits.bulk {
         return Err(reader.too_large());
     }
-    if (&from.server, &from.version) != (&to.server, &to.version)
-        || payload.first().is_some_and(|it| MODULE_TYPES.contains(it))
+    let (is_alike, mut rebuild) = ((&from.server, &from.version) == (&to.server, &to.version), None);
+    if (!is_alike || payload.first().is_some_and(|it| MODULE_TYPES.contains(it)))
+        && let Err(refusal) = try_restoring(reader, target, payload).await
     {
-        try_restoring(reader, target, payload).await?;
+        let is_unreadable = refusal.node_said("ERR DUMP") || refusal.node_said("ERR Bad data");
+        let commands = if is_unreadable { Rebuild::of(reader, key, target).await? } else { None };
+        let (commands, scratch) = (commands.ok_or(refusal)?, reader.scratch(b"trial"));
+        let mut trial = commands.sends(&scratch, |args| reader.aside(target, args));
+        trial.push(reader.aside(target, &[b"UNLINK", &scratch]));
+        reader.run_on_scratch(&trial).await?;
+        rebuild = Some(commands);
     }
     Ok(Some(Carried {
+        rebuild,
         ttl: ttl.frame().int().unwrap_or(-1),
         deadline: deadline.filter(|deadline| *deadline > 0),
         dump,
@@ -156,11 +167,18 @@ async fn carry(reader: &Reader<'_>, key: &[u8], target: usize) -> Result<Option<
 impl Carried {
     /// A key that is restored after its deadline must still replace the destination, so it gets a millisecond at least.
     fn restore(&self, reader: &Reader, node: usize, key: &[u8]) -> Vec<Send> {
-        let dump = self.dump.frame().bytes().unwrap_or_default();
-        let Some(deadline) = self.deadline else { return vec![restore(reader, node, key, dump, self.ttl)] };
-        vec![
-            restore(reader, node, key, dump, 1),
-            reader.write(node, &[b"PEXPIREAT", key, deadline.to_string().as_bytes(), b"GT"]),
-        ]
+        let (dump, ttl) = (self.dump.frame().bytes().unwrap_or_default(), self.deadline.map_or(self.ttl, |_| 1));
+        let mut sends = match &self.rebuild {
+            None => vec![restore(reader, node, key, dump, ttl)],
+            Some(rebuild) => {
+                let mut sends = rebuild.sends(key, |args| reader.write(node, args));
+                let ttl = Some(restore_ttl(ttl).unwrap_or(1).min(MAX_RELATIVE_TTL)).filter(|ttl| *ttl > 0);
+                sends.extend(ttl.map(|ttl| reader.write(node, &[b"PEXPIRE", key, ttl.to_string().as_bytes()])));
+                sends
+            }
+        };
+        let deadline = self.deadline.map(|deadline| deadline.to_string());
+        sends.extend(deadline.map(|deadline| reader.write(node, &[b"PEXPIREAT", key, deadline.as_bytes(), b"GT"])));
+        sends
     }
 }

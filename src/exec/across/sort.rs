@@ -1,55 +1,186 @@
-//! SORT, with its input and the keys that its patterns name brought to one node.
+//! SORT, with keys on several nodes. The proxy looks its patterns up, so a node is sent little but what is stored.
 
-use std::collections::BTreeSet;
+use std::cmp::Ordering;
 
+use foldhash::HashMap;
 use futures_util::future::try_join_all;
 
-use super::inputs::{Input, delete, strings};
+use super::inputs::{CHUNK, fill, strings};
 use super::reader::{Reader, Staged};
-use crate::error::{Error, Result};
+use crate::command::{Command, is_option};
+use crate::error::{Result, Usage};
 use crate::own_keys;
 use crate::plan::sort::substitute;
+use crate::resp::Value;
+use crate::script::read_number;
 
 /// What a key that is looked up costs: so many copies of its name in the commands that fetch it, and so many bytes more.
 const LOOKUP_COPIES: usize = 4;
 const LOOKUP_OVERHEAD: usize = 256;
 
-pub async fn stage(reader: &Reader<'_>, patterns: &[usize]) -> Result<Staged> {
-    let (command, key) = (reader.command, reader.command.arg(1));
-    let stored = command.keys().nth(1);
-    let home = reader.locate(stored.unwrap_or(key));
-    let (mut sends, mut renamed, mut lookups, mut size) = (Vec::new(), patterns.to_vec(), BTreeSet::new(), 0);
-    if !patterns.is_empty() {
-        let elements = reader.ask(&[command.arg(0), key, b"BY", b"nosort"]).await?;
-        for element in strings(elements.frame()) {
-            for lookup in patterns.iter().filter_map(|&index| substitute(command.arg(index), element)) {
-                size += LOOKUP_COPIES * lookup.0.len() + LOOKUP_OVERHEAD;
-                if size > reader.limits.size {
-                    return Err(reader.too_large());
-                }
-                // The input is no string or hash, and the proxy's own keys are nobody's to read.
-                lookups.extend((lookup.0 != key && !own_keys::contains(&lookup.0)).then_some(lookup));
+type Found = Option<Vec<u8>>;
+
+#[derive(Default)]
+struct Options<'a> {
+    by: Option<&'a [u8]>,
+    keeps_order: bool,
+    is_alpha: bool,
+    is_descending: bool,
+    limit: Option<[i64; 2]>,
+    gets: Vec<&'a [u8]>,
+    store: Option<&'a [u8]>,
+}
+
+pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
+    let options = Options::of(reader.command)?;
+    let elements = order(reader, &options).await?;
+    let elements = Vec::from_iter(elements.iter().map(Vec::as_slice));
+    let patterns = if options.gets.is_empty() { &[&b"#"[..]] } else { &options.gets[..] };
+    let values = look_up(reader, patterns, &elements).await?;
+    let Some(destination) = options.store else { return Ok(Staged::done(Value::array(values))) };
+
+    let (home, scratch) = (reader.locate(destination), reader.scratch(b""));
+    let values = Vec::from_iter(values.iter().map(|value| value.as_deref().unwrap_or_default()));
+    let mut sends = fill(reader, home, b"RPUSH", &scratch, &values);
+    let real = sends.len();
+    sends.push(reader.write(home, &[b"SORT", &scratch, b"BY", b"nosort", b"STORE", destination]));
+    sends.push(reader.aside(home, &[b"DEL", &scratch]));
+    Ok(Staged::replying_as(sends, real))
+}
+
+impl<'a> Options<'a> {
+    fn of(command: Command<'a>) -> Result<Self, Usage> {
+        let (mut options, mut index, request) = (Self::default(), 2, command.request);
+        while index < request.len() {
+            let is = |word, values: usize| is_option(request, index, word) && index + values < request.len();
+            let (value, mut values) = (command.arg(index + 1), 1);
+            if is("ASC", 0) || is("DESC", 0) {
+                (options.is_descending, values) = (is("DESC", 0), 0);
+            } else if is("ALPHA", 0) {
+                (options.is_alpha, values) = (true, 0);
+            } else if is("LIMIT", 2) {
+                let number = |offset| request.int(index + offset).ok_or(Usage::NotAnInteger);
+                (options.limit, values) = (Some([number(1)?, number(2)?]), 2);
+            } else if is("STORE", 1) && command.spec.name == "sort" {
+                options.store = Some(value);
+            } else if is("BY", 1) {
+                options.by = Some(value);
+                options.keeps_order |= substitute(value, b"").is_none();
+            } else if is("GET", 1) {
+                options.gets.push(value);
+            } else {
+                return Err(Usage::Syntax);
             }
+            index += 1 + values;
         }
+        Ok(options)
     }
-    let copy = async |(key, field): &(Vec<u8>, Option<&[u8]>)| {
-        let (scratch, field) = (reader.scratch(key), field.as_slice());
-        let (get, set): (&[u8], &[u8]) = if field.is_empty() { (b"GET", b"SET") } else { (b"HGET", b"HSET") };
-        match reader.ask(&[&[get, key], field].concat()).await {
-            Ok(value) => {
-                Ok(value.frame().bytes().map(|value| reader.aside(home, &[&[set, &scratch], field, &[value]].concat())))
-            }
+}
+
+/// The elements within the limit, in order.
+async fn order(reader: &Reader<'_>, options: &Options<'_>) -> Result<Vec<Vec<u8>>> {
+    let (name, key, stores) = (reader.command.arg(0), reader.command.arg(1), options.store.is_some());
+    // What is stored must not depend on the node's locale, or on the chance order of a set.
+    let is_loose_set = stores && options.keeps_order && reader.types([key].into_iter()).await?[0] == "set";
+    let by = options.by.filter(|_| !options.keeps_order);
+    let is_bytewise = is_loose_set || (stores && options.is_alpha && !options.keeps_order);
+    let [first, count] = options.limit.unwrap_or([0, -1]);
+    if by.is_none() && !is_bytewise {
+        let limit = [first, count].map(|number| number.to_string());
+        let mut args = vec![name, key, b"LIMIT", limit[0].as_bytes(), limit[1].as_bytes()];
+        args.extend(options.is_alpha.then_some(&b"ALPHA"[..]));
+        args.extend(options.is_descending.then_some(&b"DESC"[..]));
+        args.extend(options.keeps_order.then_some([&b"BY"[..], b"nosort"]).into_iter().flatten());
+        return Ok(strings(reader.ask(&args).await?.frame()).into_iter().map(Vec::from).collect());
+    }
+
+    let content = reader.ask(&[name, key, b"BY", b"nosort"]).await?;
+    let elements = strings(content.frame());
+    let weights = look_up(reader, &[by.unwrap_or(b"#")], &elements).await?;
+    let sorted = |compare: &dyn Fn(usize, usize) -> Ordering| {
+        let mut indexes = Vec::from_iter(0..elements.len());
+        indexes.sort_by(|&one, &other| if options.is_descending { compare(other, one) } else { compare(one, other) });
+        let limited = indexes.into_iter().skip(first.max(0) as usize).take(count.try_into().unwrap_or(usize::MAX));
+        Ok(limited.map(|index| elements[index].to_vec()).collect())
+    };
+    if is_bytewise {
+        sorted(&|one, other| weights[one].cmp(&weights[other]))
+    } else if options.is_alpha {
+        let mut words = Vec::from_iter(weights.iter().flatten().map(|weight| until_nul(weight)));
+        words.sort_unstable();
+        words.dedup();
+        let ranks = HashMap::from_iter(collate(reader, words).await?.into_iter().zip(0..));
+        let ranks = Vec::from_iter(weights.iter().map(|weight| ranks.get(until_nul(weight.as_ref()?))));
+        sorted(&|one, other| ranks[one].cmp(&ranks[other]))
+    } else {
+        let scores = weights.iter().map(|weight| weight.as_deref().map_or(Some(0.0), score));
+        let scores = scores.collect::<Option<Vec<_>>>().ok_or(Usage::SortWeight)?;
+        sorted(&|one, other| scores[one].total_cmp(&scores[other]).then(elements[one].cmp(elements[other])))
+    }
+}
+
+/// Orders distinct words by the locale of the input's node, which is sent only a few at a time.
+async fn collate<'w>(reader: &Reader<'_>, words: Vec<&'w [u8]>) -> Result<Vec<&'w [u8]>> {
+    let (node, scratch) = (reader.locate(reader.command.arg(1)), reader.scratch(b""));
+    let sort = async |few: Vec<&'w [u8]>| {
+        let mut sends = fill(reader, node, b"RPUSH", &scratch, &few);
+        sends.extend([reader.aside(node, &[b"SORT", &scratch, b"ALPHA"]), reader.aside(node, &[b"DEL", &scratch])]);
+        let (replies, known) = (reader.run_on_scratch(&sends).await?, foldhash::HashSet::from_iter(few));
+        let sorted = strings(replies[sends.len() - 2].frame());
+        Result::<_>::Ok(Vec::from_iter(sorted.into_iter().filter_map(|word| known.get(word).copied())))
+    };
+    let (mut sorted, mut parts) = (Vec::new(), vec![words]);
+    while let Some(mut part) = parts.pop() {
+        if part.len() < CHUNK {
+            sorted.extend(if part.len() > 1 { sort(part).await? } else { part });
+            continue;
+        }
+        let (pivot, mut before, mut after) = (part.remove(part.len() / 2), Vec::new(), Vec::new());
+        for piece in part.chunks(CHUNK - 1) {
+            let (head, tail) = piece.split_at(piece.len() / 2);
+            let mut piece = sort([head, &[pivot], tail].concat()).await?.into_iter();
+            before.extend(piece.by_ref().take_while(|word| *word != pivot));
+            after.extend(piece);
+        }
+        parts.extend([after, vec![pivot], before]);
+    }
+    Ok(sorted)
+}
+
+/// For each element, what each pattern gives.
+async fn look_up(reader: &Reader<'_>, patterns: &[&[u8]], elements: &[&[u8]]) -> Result<Vec<Found>> {
+    let pairs = || elements.iter().flat_map(|element| patterns.iter().map(move |pattern| (*pattern, *element)));
+    let cost = |(pattern, element): (&[u8], &[u8])| match pattern {
+        b"#" => element.len() + 1,
+        _ => LOOKUP_COPIES * (pattern.len() + element.len()) + LOOKUP_OVERHEAD,
+    };
+    pairs().map(cost).try_fold(reader.limits.size, usize::checked_sub).ok_or_else(|| reader.too_large())?;
+    let find = async |(pattern, element): (&[u8], &[u8])| {
+        if pattern == b"#" {
+            return Ok(Some(element.to_vec()));
+        }
+        // The proxy's own keys are nobody's to read.
+        let Some((key, field)) = substitute(pattern, element).filter(|(key, _)| !own_keys::contains(key)) else {
+            return Ok(None);
+        };
+        let name: &[u8] = if field.is_some() { b"HGET" } else { b"GET" };
+        match reader.ask(&[&[name, &key], field.as_slice()].concat()).await {
             Err(error) if error.node_said("WRONGTYPE") => Ok(None),
-            Err(error) => Err::<_, Error>(error),
+            reply => reply.map(|value| value.frame().bytes().map(Vec::from)),
         }
     };
-    sends.extend(try_join_all(lookups.iter().map(copy)).await?.into_iter().flatten());
-    if reader.locate(key) != home {
-        sends.extend(Input::measure(reader, &[key]).await?[0].copy(reader, home, None).await?);
-        renamed.push(1);
-    }
-    let real = sends.len();
-    sends.push(reader.on_copies(home, &renamed, stored.is_some())?);
-    sends.extend(delete(reader, home, lookups.iter().map(|(key, _)| key.as_slice()).chain([key])));
-    Ok(Staged { may_force: stored.is_none(), ..Staged::replying_as(sends, real) })
+    try_join_all(pairs().map(find)).await
+}
+
+/// As Redis reads a weight.
+fn score(weight: &[u8]) -> Option<f64> {
+    let text = until_nul(weight);
+    let digits = text.trim_ascii_start();
+    let (number, length) = if text.is_empty() { (0.0, 0) } else { read_number(digits)? };
+    let has_overflowed = number.is_infinite() && digits.iter().any(u8::is_ascii_digit);
+    (length == digits.len() && !number.is_nan() && !has_overflowed).then_some(number + 0.0)
+}
+
+fn until_nul(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
 }

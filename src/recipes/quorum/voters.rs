@@ -1,10 +1,11 @@
 //! What the protocol needs of the world, and which nodes vote on what.
 
 use std::pin::pin;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::{Either, select};
 
+use crate::net::unix_time;
 use crate::own_keys;
 use crate::recipes::script::Script;
 use crate::resp::{Reply, write};
@@ -35,7 +36,7 @@ pub trait Voters {
 
     /// Unix time in microseconds. Ballots and terms start from it, so that they rise even if every node has forgotten.
     fn now(&self) -> i64 {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
+        unix_time().as_micros() as i64
     }
 }
 

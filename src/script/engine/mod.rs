@@ -20,6 +20,7 @@ pub use control::Limits;
 use control::{Control, Stop};
 pub use dialect::Dialect;
 pub use machine::Invocation;
+pub use number::read as read_number;
 use parking_lot::Mutex;
 use redis::Ask;
 use threads::{Event, Threads};
@@ -130,6 +131,7 @@ fn admit(request: Request, table: &Table, read_only: bool) -> Result<&'static Sp
     const UNKNOWN: &str = "Unknown Redis command called from script";
     let spec = table.find(request).map_err(|rejection| match rejection {
         Rejection::Arity(_) => "Wrong number of args calling Redis command from script",
+        Rejection::AnsweredTwice => "must be exactly 16 hexadecimal characters",
         _ => UNKNOWN,
     })?;
     match spec.serve {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::history::{Ending, Operation};
 use super::proxy::{Proxy, Worker, id_of};
 use super::world::{MILLISECOND, SECOND};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::resp::requests::request;
 use crate::resp::{Frame, Protocol, Reply};
 use crate::txn::{self, Claim, Keep, NodeId, Part, Resumption, Settled, Step, Subject, Target, Transaction};
@@ -102,6 +102,7 @@ impl Client {
             self.worker.send_now(usize::from(key % 3), &if target.writes { append(key, number) } else { read(key) });
         drop(pass);
         let reply = reply.await?;
+        Error::of_reply(reply.frame()).map_or(Ok(()), Err)?;
         Ok(Vec::from_iter((!target.writes).then(|| seen(key, reply.frame()))))
     }
 }

@@ -76,7 +76,7 @@ impl Run {
         let stall = |is_hit: &dyn Fn(&Link) -> bool| {
             links.iter().filter(|it| is_hit(it)).for_each(|it| it.stalled_until.set(until))
         };
-        match world.pick(..8) {
+        match world.pick(..9) {
             0 => world.freeze(link.process, until),
             1 => link.stalled_until.set(until),
             2 => stall(&|other| other.process == link.process),
@@ -85,6 +85,14 @@ impl Run {
             5 => {
                 let victims = links.iter().filter(|other| other.process == link.process && world.pick(..2) == 0);
                 victims.for_each(|victim| self.network.nodes[victim.node].borrow_mut().close(victim.id));
+            }
+            8 => {
+                let (network, node) = (self.network.clone(), link.node);
+                network.nodes[node].borrow_mut().is_refusing = true;
+                world.spawn(0, async move {
+                    network.world.sleep_until(&until.into()).await;
+                    network.nodes[node].borrow_mut().is_refusing = false;
+                });
             }
             // The process dies. What it had sent arrives late or never, and its machine may be gone too.
             kind if self.proxies.borrow_mut().remove(&link.process).is_some() => {

@@ -26,6 +26,8 @@ pub struct Node {
     pub connections: BTreeMap<u64, Connection>,
     /// Those that `CLIENT KILL` has only pretended to close, if it does that.
     pub spared: Option<Vec<u64>>,
+    /// It takes no writes, like one that cannot save to its disk.
+    pub is_refusing: bool,
 }
 
 impl Node {
@@ -38,6 +40,11 @@ impl Node {
         for request in Frame::new(requests).items() {
             let args = Vec::from_iter(request.items().filter_map(|arg| arg.bytes()));
             match (args[0], &mut queue) {
+                // A refusal aborts the whole of a `MULTI`, and a link reports it in place of the last reply.
+                (b"RPUSH" | b"HSET" | b"HDEL" | b"EVAL", _) if self.is_refusing => {
+                    last = Value::error("MISCONF the disk is full");
+                    break;
+                }
                 (b"MULTI", _) => queue = Some(Vec::new()),
                 (b"DISCARD", _) => queue = None,
                 (b"EXEC", Some(queue)) => last = Value::Array(queue.iter().map(|args| self.run(id, args)).collect()),

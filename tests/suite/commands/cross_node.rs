@@ -178,10 +178,48 @@ fn sort_never_looks_up_a_pattern_on_the_wrong_node() {
     let mut pair = Pair::start(3);
     pair.agree_each(["RPUSH {in0}ids 0 1 2", "MSET in0 30 in1 20 in2 10 {in0}w0 2 {in0}w1 3 {in0}w2 1"]);
     pair.agree_each(["SORT {in0}ids BY {in0}w* GET # GET {in0}w*", "SORT {in0}ids BY nosort"]);
-    for command in ["SORT {in0}ids BY in*", "SORT {in0}ids GET in*"] {
-        let reply = pair.proxied.call(command);
-        assert!(reply.is_error("CROSSSLOT") || reply == pair.plain.call(command), "{command}: {reply:?}");
-    }
+    pair.agree_each(["SORT {in0}ids BY in*", "SORT {in0}ids GET in*"]);
+}
+
+#[test]
+fn sort_with_patterns_orders_as_one_redis_does() {
+    Pair::in_both_protocols(|pair| {
+        pair.agree_each(["RPUSH in0 d a f c b e a", "SADD in1 d c b a", "ZADD in2 1 d 2 b 3 a", "HSET h:a f 3"]);
+        pair.agree_each(["MSET w:a 1e1 w:b ' 9' w:c '' w:d -inf w:e 9 n:a B n:b a n:c 10 n:d 9", "HSET h:b f 1"]);
+        for key in ["in0", "in1", "in2", "none", "w:a"] {
+            for by in ["BY w:*", "BY n:* ALPHA", "BY n:*", "BY h:*->f", "ALPHA", "BY nosort BY w:*", ""] {
+                for rest in ["GET # GET n:* GET h:*->f GET x", "DESC LIMIT 1 2 GET w:*", "LIMIT -1 x", "LIMIT 9 1"] {
+                    pair.agree_each([format!("SORT {key} {by} {rest} STORE out"), "LRANGE out 0 -1".into()]);
+                    if key != "in1" || !by.contains("nosort") {
+                        pair.agree(format!("SORT {key} {by} {rest}"));
+                    }
+                }
+            }
+        }
+        let numbers = || (0..5000).map(|number| number * 7919 % 5003);
+        pair.agree(format!("RPUSH long{}", String::from_iter(numbers().map(|it| format!(" {it}")))));
+        pair.agree(format!("MSET{}", String::from_iter(numbers().map(|it| format!(" l:{it} {:x}", it * 31)))));
+        pair.agree("SORT long BY l:* ALPHA DESC");
+    });
+}
+
+#[test]
+fn lcs_refuses_two_long_strings_without_copying_one() {
+    let mut pair = Pair::start(3);
+    pair.agree_each(["SETRANGE in0 100000 a", "SETRANGE in1 100000 b", "SET in2 ab", "LCS in0 in2"]);
+    let sent =
+        |pair: &Pair| pair.fleet.nodes.iter().map(|it| it.client().counter("total_net_input_bytes")).sum::<u64>();
+    let before = sent(&pair);
+    pair.agree("LCS in0 in1");
+    assert!(sent(&pair) - before < 50_000);
+}
+
+#[test]
+fn a_set_that_a_node_would_answer_twice_gets_one_reply() {
+    let fleet = Fleet::start(1);
+    let replies = fleet.client().pipeline(["SET k v", "SET k w IFDEQ short GET", "SET k w GET IFDNE ''", "GET k"]);
+    assert!(replies[1..3].iter().all(|reply| reply.is_error("ERR must be exactly 16")), "{replies:?}");
+    assert_eq!(replies[3], "v");
 }
 
 #[test]

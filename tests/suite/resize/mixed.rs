@@ -1,8 +1,8 @@
 //! Keys move between servers that cannot read each other's dumps, and between caches that are full.
 
 use super::rig::{DATABASES, Rig, UNHURRIED, assert_placed, change, contents, every_kind, moving_key};
-use crate::support::Redis;
 use crate::support::redis::at_least;
+use crate::support::{Fleet, Redis};
 
 /// A server whose dumps no other can read, like one of a newer version or another vendor.
 fn foreign(arguments: &[&str]) -> Redis {
@@ -35,6 +35,24 @@ fn every_type_moves_there_and_back_though_no_dump_can_be_read() {
     change(&mut rig.client(), "PROXY REMOVE n1");
     assert_eq!(read(&rig), before);
     rig.assert_intact();
+}
+
+#[test]
+fn a_key_is_copied_and_renamed_to_a_node_that_cannot_read_its_dump() {
+    for resp3 in [false, true] {
+        let fleet = Fleet::over(vec![foreign(&[]), foreign(&[])], |setup| setup);
+        let (mut reader, mut client) = (fleet.client(), if resp3 { fleet.client().resp3() } else { fleet.client() });
+        // These servers' dump is the key's name. Between equal versions, only one that starts as a module's is tried.
+        let [here, there] = [0, 1].map(|node| fleet.proxy.key_on(node, "\x06"));
+        for key in every_kind(&mut reader, &format!("\x06{{{here}}}"), 2500) {
+            let before = contents(&mut reader, &key);
+            assert_eq!(client.call(["COPY", &key, &there, "REPLACE"]), 1);
+            assert_eq!(contents(&mut reader, &there), before);
+            client.ok(["RENAME", &there, &here]);
+            assert_eq!(contents(&mut reader, &here), before);
+            assert_eq!(client.call(["EXISTS", &there]), 0);
+        }
+    }
 }
 
 /// What only newer servers have, each with the command that an older one lacks and the words of the refusal.

@@ -82,6 +82,10 @@ impl Documented {
                 let choice = generator.rng.choice(argument.field("arguments").items()).expect("a choice");
                 return self.add(choice, true, count, generator, words);
             }
+            // The members of a set that tie have no order.
+            "key" if self.name.starts_with("sort") => generator.fill("l"),
+            // Redis answers some commands twice if a digest has another length.
+            _ if is_any("IFDEQ IFDNE") => "0123456789abcdef".into(),
             "key" => generator.fill(&self.kind),
             "unix-time" => "4000000000000".into(),
             "pattern" => generator.rng.choice(["nosort", "#", "{in1}s*", "{in2}h*->a"]).expect("a choice").into(),
