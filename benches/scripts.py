@@ -1,11 +1,13 @@
 """Times each way of running a script, and a bystander beside it: `python3 benches/scripts.py RINGWAY [OLDER_RINGWAY]`.
 
-It starts its own three Redis servers on loopback, and needs redis-cli, redis-benchmark and the standard library.
+It starts its own three Redis servers on loopback, and needs redis-cli and redis-benchmark. BullMQ is timed too if
+`NODE_PATH` leads to it, as it does after `scripts/setup test` with `~/.cache/ringway/node/node_modules`.
 """
 
 import contextlib
 import csv
 import hashlib
+import os
 import socket
 import statistics
 import subprocess
@@ -62,6 +64,17 @@ def start(servers: contextlib.ExitStack, ringway: str) -> int:
     return serve(servers, [str(Path(ringway).resolve()), "serve", "--config", "config"], config)
 
 
+def bullmq(port: int) -> float:
+    return float(subprocess.check_output(["node", Path(__file__).with_name("bullmq.cjs"), str(port)]))
+
+
+def describe(name: str, unit: str, rounds: list[list[float]]) -> str:
+    line = f"{name}: {statistics.median(rates[0] for rates in rounds):.0f} {unit} a second"
+    if len(rounds[0]) > 1:
+        line += f", {statistics.median(new / old for new, old in rounds):.2f} of the older one's"
+    return line
+
+
 def main() -> None:
     with contextlib.ExitStack() as servers:
         ports = [start(servers, ringway) for ringway in sys.argv[1:3]]
@@ -74,13 +87,12 @@ def main() -> None:
             rounds = [
                 [result(benchmark(port, f"-n {calls} {call}"), "rps") for port in compared] for _ in range(ROUNDS)
             ]
-            line = f"{way}: {statistics.median(rates[0] for rates in rounds):.0f} calls a second"
-            if len(compared) > 1:
-                line += f", {statistics.median(new / old for new, old in rounds):.2f} of the older one's"
             with benchmark(ports[0], f"-n {calls * 20} {call}") as load:
                 p99 = result(benchmark(ports[0], "-c 1 -n 2000 GET other"), "p99_latency_ms")
                 load.terminate()
-            print(f"{line}; a bystander's p99: {p99} ms")
+            print(f"{describe(way, 'calls', rounds)}; a bystander's p99: {p99} ms")
+        if "NODE_PATH" in os.environ:
+            print(describe("BullMQ", "jobs", [[bullmq(port) for port in ports] for _ in range(ROUNDS)]))
 
 
 if __name__ == "__main__":

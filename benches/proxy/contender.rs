@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -89,16 +88,6 @@ impl Contender {
             load::populate(&mut Client::connect(&port.address()), workload);
         }
         Self { process, port, tls: variant.tls, _stats_port: stats_port, _directory: directory }
-    }
-
-    /// User and system time of all its threads. `schedstat` counts nanoseconds, where `stat` counts 10 ms ticks.
-    pub fn cpu_time(&self) -> Duration {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).expect("the contender is running");
-        threads
-            .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok())
-            .map(|stats| stats.split(' ').next().and_then(|time| time.parse().ok()).expect("a time in nanoseconds"))
-            .map(Duration::from_nanos)
-            .sum()
     }
 }
 

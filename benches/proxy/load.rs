@@ -54,9 +54,9 @@ pub fn warm_up(contender: &Contender, workload: &Workload, seconds: f64) -> u64 
 /// Sends each of the workload's commands `requests` times. Latencies are the mean over those commands.
 pub fn measure(contender: &Contender, workload: &Workload, nodes: &[Redis], requests: u64) -> Sample {
     let node_commands = || nodes.iter().map(|node| node.client().counter("total_commands_processed")).sum::<u64>();
-    let (commands_before, cpu_before) = (node_commands(), contender.cpu_time());
+    let (commands_before, cpu_before) = (node_commands(), contender.process.cpu_time());
     let timings = benchmark(contender, workload, requests);
-    let (cpu, commands) = (contender.cpu_time() - cpu_before, node_commands() - commands_before);
+    let (cpu, commands) = (contender.process.cpu_time() - cpu_before, node_commands() - commands_before);
 
     let total = requests as f64 * timings.len() as f64;
     let mean = |of: fn(&Timing) -> f64| timings.iter().map(of).sum::<f64>() / timings.len() as f64;

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use crate::rig::{MB, Rig, megabytes};
 use crate::support::command::Command;
 use crate::support::programs::redis_tool;
-use crate::support::{PATIENCE, Process, Redis};
+use crate::support::{PATIENCE, Process, Redis, eventually};
 
 type Outcome = (String, bool);
 type Scenario = fn(&mut Rig) -> Outcome;
 
-pub const ALL: [(&str, Scenario); 10] = [
+pub const ALL: [(&str, Scenario); 12] = [
     ("Nothing else", nothing),
     ("1,000 GETs of 1 MB, never read", never_reads),
     ("200,000 commands written before any reply is read", writes_first),
@@ -23,6 +23,8 @@ pub const ALL: [(&str, Scenario); 10] = [
     ("A 100 MB value", large_value),
     ("MGET of many keys", long_mget),
     ("10,000 idle connections", idle_connections),
+    ("Five bursts of 4,000 blocked clients", blocked_clients),
+    ("8,000 idle tracking clients", idle_trackers),
     ("A node killed under load, 5 times", killed_node),
     ("A node frozen for 7 s under load", frozen_node),
 ];
@@ -97,7 +99,7 @@ fn large_value(rig: &mut Rig) -> Outcome {
         assert_eq!(client.read(), "OK");
     });
     let get = timed(|| assert!(client.call("GET in1").bytes() == value.as_bytes()));
-    (format!("SET in {set:.0?}, GET in {get:.0?}"), true)
+    (format!("SET in {set:.0?}, GET in {get:.0?}"), rig.proxy.peak_memory() < 150 * MB)
 }
 
 fn long_mget(rig: &mut Rig) -> Outcome {
@@ -129,6 +131,37 @@ fn idle_connections(rig: &mut Rig) -> Outcome {
     let _idle: Vec<_> = (0..COUNT).map(connect).collect();
     let each = (rig.settled_memory() - before) / COUNT;
     (format!("{:.1} KB each", each as f64 / 1024.0), each < 4096)
+}
+
+fn blocked_clients(rig: &mut Rig) -> Outcome {
+    const COUNT: usize = 4000;
+    let (mut pusher, mut node) = (rig.client(), rig.nodes[1].client());
+    for _ in 0..5 {
+        let mut blocked = Vec::from_iter((0..COUNT).map(|_| rig.client()));
+        blocked.iter_mut().for_each(|client| client.send("BLPOP in1 0"));
+        eventually("all are blocked", || node.counter("blocked_clients") == COUNT as u64);
+        pusher.call(format!("RPUSH in1{}", " job".repeat(COUNT)));
+        blocked.iter_mut().for_each(|client| assert_eq!(client.read()[1], "job"));
+    }
+    ("all served".into(), rig.settled_memory() < 128 * MB)
+}
+
+fn idle_trackers(rig: &mut Rig) -> Outcome {
+    let mut writer = rig.client();
+    let mut cost = || {
+        let before = rig.proxy.cpu_time();
+        (0..10_000).for_each(|number| writer.ok(format!("SET other:{number} v")));
+        (rig.proxy.cpu_time() - before).as_secs_f64()
+    };
+    let track = |number| {
+        let mut client = rig.client().resp3();
+        client.pipeline(["CLIENT TRACKING ON".into(), format!("GET key:{number}")]);
+        client
+    };
+    let (_one, beside_one) = (track(0), cost());
+    let (_many, beside_many) = (Vec::from_iter((1..8000).map(track)), cost());
+    let ratio = beside_many / beside_one;
+    (format!("an unrelated SET costs {ratio:.2} times as much as beside one"), ratio < 1.5)
 }
 
 fn killed_node(rig: &mut Rig) -> Outcome {

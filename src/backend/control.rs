@@ -222,7 +222,8 @@ impl Control {
         if self.input.is_empty() {
             self.input.shrink_to(4 * READ_SIZE);
         }
-        self.input.reserve(READ_SIZE);
+        // It starts small, since thousands of links may be in their handshakes at once.
+        self.input.reserve(self.input.capacity().clamp(1024, READ_SIZE));
         match self.stream.read_buf(&mut self.input).await? {
             0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the node closed the connection")),
             _ => Ok(()),

@@ -78,6 +78,12 @@ impl Spec {
             }
     }
 
+    /// The same for a command with a [sole key](Spec::sole_key).
+    #[inline]
+    pub fn writes_sole_key(&self) -> bool {
+        self.flags.has(Flags::WRITE) && self.key_specs.first().is_some_and(|only| only.written)
+    }
+
     /// Whether a request may have this many arguments.
     pub(super) fn takes(&self, arguments: usize) -> bool {
         let stated = self.arity.unsigned_abs() as usize;

@@ -35,7 +35,7 @@ struct Slot {
 
 impl Table {
     /// The spec of the command or subcommand that `request` names, if it has a fitting number of arguments.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, request: Request<'_>) -> Result<&'static Spec, Rejection> {
         let mut slot = &self.slots[self.probe(NO_PARENT, request.arg(0))];
         let Some(mut spec) = slot.spec else { return Err(Rejection::unknown(request)) };
@@ -85,7 +85,7 @@ impl Table {
     }
 
     /// The index of the slot that holds `name`, or of the empty one where it would go.
-    #[inline]
+    #[inline(always)]
     fn probe(&self, parent: u16, name: &[u8]) -> usize {
         let fingerprint = fingerprint(name);
         let mixed = fingerprint ^ u64::from(parent) << 8 ^ name.len() as u64;

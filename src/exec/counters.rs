@@ -66,8 +66,16 @@ impl Counters {
         self.recipes[result as usize].update(|count| count + 1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn command(&self, spec: &'static Spec, micros: u64, failed: bool) {
+        if let Some(Some(named)) = self.commands.borrow_mut().get_mut(usize::from(spec.id)) {
+            return named.1.add(micros, failed);
+        }
+        self.first_command(spec, micros, failed);
+    }
+
+    #[cold]
+    fn first_command(&self, spec: &'static Spec, micros: u64, failed: bool) {
         let (mut commands, id) = (self.commands.borrow_mut(), usize::from(spec.id));
         if id >= commands.len() {
             commands.resize(id + 1, None);

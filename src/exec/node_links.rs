@@ -69,19 +69,13 @@ impl NodeLinks {
     }
 
     /// Sends the request on the client's link, and the reply back as it is.
-    #[inline(always)]
     pub fn forward(&self, pending: Pending, request: &[u8], protocol: Protocol, db: u32) {
         if pending.spec.flags.has(Flags::WRITE) {
             self.note_write(&pending.client);
         }
-        if self.lanes.may_want(&pending) {
-            return self.lanes.take(Outbound {
-                waiter: Waiter::Client(pending),
-                requests: request,
-                skip: 0,
-                protocol,
-                db,
-            });
+        if self.lanes.may_want(&pending.client, pending.admitted.check()) {
+            let waiter = Waiter::Client(pending);
+            return self.lanes.take(Outbound { waiter, requests: request, skip: 0, protocol, db });
         }
         self.shared.send(Waiter::Client(pending), request, 0, (protocol, db));
     }
@@ -90,7 +84,9 @@ impl NodeLinks {
     #[inline]
     pub fn send_on(&self, link: &SharedLink, outbound: Outbound) {
         match outbound.waiter.pending() {
-            Some(pending) if self.lanes.may_want(pending) => self.lanes.take(outbound),
+            Some(pending) if self.lanes.may_want(&pending.client, pending.admitted.check()) => {
+                self.lanes.take(outbound)
+            }
             _ => link.send(outbound.requests, outbound.skip, outbound.waiter),
         }
     }

@@ -12,8 +12,6 @@ use crate::error::{Error, Result, code_of};
 use crate::resp::{Frame, Value};
 use crate::session::{Client, Slot};
 
-/// It is kept small, and the functions that pass it on are inlined, because copying it is a large part of what a
-/// plain command costs.
 pub struct Pending {
     pub client: Rc<Client>,
     pub spec: &'static Spec,
@@ -51,13 +49,31 @@ impl Books {
         Pending { client: client.clone(), spec, slot, started, size, blocks, muted: false, admitted }
     }
 
+    /// Begins several commands of that size in all. Each must then be given its slot by [`Self::one_of_several`].
+    #[inline(always)]
+    pub fn begin_several(&self, client: &Client, count: usize, size: usize) -> Slot {
+        (0..count).for_each(|_| self.gate.begin());
+        client.outbox.borrow_mut().reserve_several(count, size)
+    }
+
+    #[inline(always)]
+    pub fn one_of_several(
+        &self,
+        client: &Rc<Client>,
+        spec: &'static Spec,
+        admitted: Admitted,
+        (slot, size): (Slot, u32),
+    ) -> Pending {
+        let started = self.clock.now() as u32;
+        Pending { client: client.clone(), spec, slot, started, size, blocks: false, muted: false, admitted }
+    }
+
     /// Microseconds since a command was taken.
     #[inline]
     pub fn since(&self, started: u32) -> u64 {
         (self.clock.now() as u32).wrapping_sub(started).into()
     }
 
-    #[inline]
     pub fn answer(&self, pending: Pending, request: &[u8], answer: Result<Frame, &Error>) {
         match answer {
             Ok(reply) => self.finish(pending, request, reply),
@@ -66,8 +82,13 @@ impl Books {
     }
 
     /// Passes on a node's reply. `request` is only for the slow log, and may be cut short.
-    #[inline]
-    pub fn finish(&self, pending: Pending, request: &[u8], reply: Frame) {
+    pub fn finish(&self, mut pending: Pending, request: &[u8], reply: Frame) {
+        self.finish_in_place(&mut pending, request, reply);
+    }
+
+    /// The same without moving it. All that may be done with it afterwards is to drop it.
+    #[inline(always)]
+    pub fn finish_in_place(&self, pending: &mut Pending, request: &[u8], reply: Frame) {
         if reply.kind() == b'-' {
             self.counters.error(code_of(reply.error().unwrap_or_default()));
         }
@@ -75,10 +96,10 @@ impl Books {
     }
 
     #[cold]
-    pub fn fail(&self, pending: Pending, request: &[u8], error: &Error) {
+    pub fn fail(&self, mut pending: Pending, request: &[u8], error: &Error) {
         self.counters.error(error.code());
         let reply = pending.client.encode(&Value::Error(error.text()));
-        self.close(pending, request, Frame::new(&reply), matches!(error, Error::Node(_)));
+        self.close(&mut pending, request, Frame::new(&reply), matches!(error, Error::Node(_)));
     }
 
     pub fn finish_with(&self, pending: Pending, request: &[u8], result: Result) {
@@ -92,9 +113,9 @@ impl Books {
     }
 
     #[inline(always)]
-    fn close(&self, pending: Pending, request: &[u8], reply: Frame, is_from_node: bool) {
+    fn close(&self, pending: &mut Pending, request: &[u8], reply: Frame, is_from_node: bool) {
         let micros = if pending.blocks { 0 } else { self.since(pending.started) };
-        let Pending { client, spec, slot, size, blocks, muted, admitted, .. } = pending;
+        let Pending { ref client, spec, slot, size, blocks, muted, ref mut admitted, .. } = *pending;
         let request_size = if spec.sole_key { size as usize } else { 0 };
         self.admission.finished(admitted, is_from_node.then_some((request_size, reply)));
         let bytes = if muted { &[] } else { reply.raw() };
@@ -105,6 +126,6 @@ impl Books {
             self.gate.end();
         }
         self.counters.command(spec, micros, reply.kind() == b'-');
-        self.slowlog.consider(&client, spec, request, micros);
+        self.slowlog.consider(client, spec, request, micros);
     }
 }

@@ -133,7 +133,7 @@ impl Sequencer {
         order == Order::Nothing && self.backlogs.borrow().get(&client.id).is_some_and(|it| !it.covers(targets))
     }
 
-    /// For a plain command with one key, when something is marked or held back, or the command may wake somebody.
+    /// For a plain command with one key.
     #[inline(never)]
     pub fn forward(
         self: &Rc<Self>,

@@ -1,22 +1,25 @@
 //! The links that one worker's clients share to one node, and which of them carries a client's next request.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
 use super::slow_keys::SlowKeys;
-use super::waiter::{ReplyRouter, SharedLink, Waiter};
+use super::waiter::{Answer, ReplyRouter, SharedLink, Waiter};
 use crate::backend::{Link, Pool, Purpose, Upstream};
 use crate::error::{Error, LinkError};
 use crate::plan::PerNode;
 use crate::resp::Protocol;
+use crate::session::{Client, Pause};
 
 /// Past so many, clients of a node that limits its replies share links after all.
 const MAX_UNSHARED: usize = 256;
 /// Past so many, a link that another client has had is reserved before a new one is opened.
 const ENOUGH_TO_RESERVE: usize = 16;
+/// A request of this size gets a link of its own, so that other clients' need not wait until it has been sent.
+const HUGE: usize = 8 << 20;
 /// In microseconds.
 const MAX_IDLE_TIME: u64 = 60_000_000;
 
@@ -62,15 +65,35 @@ impl SharedLinks {
     }
 
     /// Sends on the link of the waiter's client.
-    #[inline(always)]
-    pub fn send(&self, waiter: Waiter, requests: &[u8], skip: usize, (protocol, db): (Protocol, u32)) {
-        if !self.keeps_clients_apart.get()
-            && self.reserved.get() == 0
-            && let Some(common) = self.links.borrow().iter().find(|it| it.users == Users::All && it.fits(protocol, db))
+    pub fn send(self: &Rc<Self>, waiter: Waiter, requests: &[u8], skip: usize, (protocol, db): (Protocol, u32)) {
+        let client = waiter.pending().map(|pending| &pending.client);
+        let id = client.map_or(0, |client| client.id);
+        let is_alone = |client: &&Rc<Client>| requests.len() >= HUGE && client.in_flight() == 1;
+        let has_link = || self.links.borrow().iter().any(|it| it.users == Users::Reserved(id));
+        if let Some(client) = client.filter(|client| is_alone(client) && !has_link())
+            && let Some(reservation) = self.reserve(id, protocol, db)
         {
-            return common.link.send(requests, skip, waiter);
+            let (link, held) = (reservation.link.clone(), (reservation, Pause::new(client)));
+            let tap = move |router: &ReplyRouter, request: &[u8], answer: Answer| {
+                drop(held);
+                router.pass_on(waiter, request, answer);
+            };
+            return link.send(requests, skip, Waiter::Tap(Box::new(tap)));
         }
-        self.send_on_another(waiter, requests, skip, (protocol, db));
+        match self.link(id, protocol, db) {
+            Ok(link) => link.send(requests, skip, waiter),
+            Err(error) => self.fail(waiter, requests, &error.into()),
+        }
+    }
+
+    /// The link that [`Self::send`] would use for anybody's request of this size, if that is one which is open.
+    #[inline(always)]
+    pub fn common(&self, size: usize, (protocol, db): (Protocol, u32)) -> Option<Ref<'_, SharedLink>> {
+        if self.keeps_clients_apart.get() || self.reserved.get() > 0 || size >= HUGE {
+            return None;
+        }
+        let is_common = |it: &&Shared| matches!(it.users, Users::All) && it.fits(protocol, db);
+        Ref::filter_map(self.links.borrow(), |links| links.iter().find(is_common).map(|it| &*it.link)).ok()
     }
 
     #[cold]
@@ -146,14 +169,6 @@ impl SharedLinks {
 
     fn may_open(&self) -> bool {
         self.links.borrow().len() < MAX_UNSHARED && self.upstream.may_open_links()
-    }
-
-    #[inline(never)]
-    fn send_on_another(&self, waiter: Waiter, requests: &[u8], skip: usize, (protocol, db): (Protocol, u32)) {
-        match self.link(waiter.pending().map_or(0, |pending| pending.client.id), protocol, db) {
-            Ok(link) => link.send(requests, skip, waiter),
-            Err(error) => self.fail(waiter, requests, &error.into()),
-        }
     }
 
     #[inline(never)]

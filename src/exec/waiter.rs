@@ -163,14 +163,17 @@ impl Owner for ReplyRouter {
         self.books.clock.set(now);
     }
 
-    #[inline]
     fn deliver(&self, waiter: Waiter, request: &[u8], answer: Answer) {
-        match waiter {
-            Waiter::Client(pending) => {
-                self.count(&pending, answer);
-                self.books.answer(pending, request, answer);
-            }
-            waiter => self.pass_on(waiter, request, answer),
+        self.pass_on(waiter, request, answer);
+    }
+
+    #[inline(always)]
+    fn deliver_in_place(&self, waiter: &mut Option<Waiter>, request: &[u8], answer: Answer) {
+        if let (Some(Waiter::Client(pending)), Ok(reply)) = (&mut *waiter, answer) {
+            self.count(pending, answer);
+            self.books.finish_in_place(pending, request, reply);
+        } else if let Some(waiter) = waiter.take() {
+            self.pass_on(waiter, request, answer);
         }
     }
 

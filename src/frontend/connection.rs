@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
@@ -13,10 +13,10 @@ use tokio::time::timeout;
 
 use super::dispatch::{Burst, Dispatched};
 use super::worker::Worker;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, WRITE_TURN};
 use crate::error::{Error, Limit, Usage};
-use crate::exec::{Counters, Event};
-use crate::net::{Incoming, ServerTls, Stream};
+use crate::exec::{Counters, Event, Executor};
+use crate::net::{Incoming, ServerTls, Stream, give_way};
 use crate::resp::{ProtocolError, RequestLimits, RequestScanner};
 use crate::session::{Activity, Client, Ending, Session};
 
@@ -118,12 +118,11 @@ impl<'a> Connection<'a> {
             if !stalled && self.is_done(stop) {
                 break;
             }
-            let more = (stop == Stop::NeedsRoom && self.has_room())
+            let more = (stop == Stop::NeedsRoom && room(client) > 0)
                 || (self.wants_input(stop, stalled) && self.read(cx)?.is_ready());
             rounds += 1;
             if more && rounds > ROUNDS_PER_TURN {
-                // Polling this once has the task woken after the runtime has looked for other work.
-                let _ = pin!(tokio::task::yield_now()).poll(cx);
+                give_way(cx);
                 return Poll::Pending;
             }
             if !more {
@@ -142,50 +141,22 @@ impl<'a> Connection<'a> {
         }
         executor.books.clock.set(Instant::now());
         client.active_at.set(executor.books.clock.now());
-        let (routes, policy) = (executor.router.routes(), executor.policy());
-        let mut rest = self.input.bytes();
-        let (mut burst, mut taken) = (Burst::new(executor, client, &routes, &policy), 0);
-        let stop = loop {
-            if client.activity.get() != Activity::Pipelining || client.is_paused() || client.ending() != Ending::No {
-                break Stop::Waits;
-            }
-            if taken == REQUESTS_PER_ROUND || !self.has_room() {
-                break Stop::NeedsRoom;
-            }
-            let authenticated = burst.is_logged_in();
-            match self.scanner.scan(rest, if authenticated { &policy.request_limits } else { &BEFORE_AUTH }) {
-                Ok(Some(len)) => {
-                    let request = self.scanner.request(rest);
-                    // Redis answers an empty request with silence.
-                    if !request.is_empty() && burst.dispatch(request, rest) == Dispatched::Later {
-                        break Stop::Waits;
-                    }
-                    self.scanner.reset();
-                    rest = &rest[len..];
-                    taken += 1;
-                }
-                Ok(None) => break Stop::NeedsInput,
-                Err(error) => reject(client, &executor.books.counters, error, authenticated),
-            }
-        };
-        drop(burst);
-        self.input.consume(self.input.len() - rest.len());
+        let stop = self.input.serve(|input| take_requests(executor, client, &mut self.scanner, input));
         client.unread.set(self.input.len());
         client.outbox.borrow_mut().end_burst();
         stop
     }
 
-    #[inline]
-    fn has_room(&self) -> bool {
-        let outbox = self.client.outbox.borrow();
-        outbox.has_room() && (outbox.size() < BEFORE_AUTH.size || self.client.session.borrow().account.is_some())
-    }
-
     /// Pending while the client is not taking what is there for it.
     fn write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let mut outbox = self.client.outbox.borrow_mut();
-        while !outbox.writable().is_empty() {
-            let len = std::task::ready!(Pin::new(&mut self.stream).poll_write(cx, outbox.writable()))?;
+        let (mut outbox, mut written) = (self.client.outbox.borrow_mut(), 0);
+        while let Some(replies) = outbox.writable() {
+            if written >= WRITE_TURN {
+                give_way(cx);
+                return Poll::Pending;
+            }
+            let len = std::task::ready!(replies.poll_write(0, &mut self.stream, cx))?;
+            written += len;
             outbox.wrote(len);
             self.worker.executor.books.counters.add(Event::BytesOut, len);
             self.client.stuck_since.set(None);
@@ -258,6 +229,55 @@ impl<'a> Connection<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns how much of `input` it has dispatched.
+#[inline(never)]
+fn take_requests(
+    executor: &Rc<Executor>,
+    client: &Rc<Client>,
+    scanner: &mut RequestScanner,
+    input: &[u8],
+) -> (usize, Stop) {
+    let (routes, policy) = (executor.router.routes(), executor.policy());
+    let (mut burst, mut rest, mut taken, mut room_left) = (Burst::new(executor, client, &routes, &policy), input, 0, 0);
+    let stop = loop {
+        // Nothing about the client changes while its commands only join a run.
+        if burst.unsent() == 0 {
+            if client.activity.get() != Activity::Pipelining || client.is_paused() || client.ending() != Ending::No {
+                break Stop::Waits;
+            }
+            room_left = room(client).min(REQUESTS_PER_ROUND - taken);
+        }
+        if room_left == 0 {
+            break Stop::NeedsRoom;
+        }
+        let authenticated = burst.is_logged_in();
+        match scanner.scan(rest, if authenticated { &policy.request_limits } else { &BEFORE_AUTH }) {
+            Ok(Some(len)) => {
+                let request = scanner.request(rest);
+                // Redis answers an empty request with silence.
+                if !request.is_empty() && burst.dispatch(request, rest) == Dispatched::Later {
+                    break Stop::Waits;
+                }
+                scanner.reset();
+                (rest, taken, room_left) = (&rest[len..], taken + 1, room_left - 1);
+            }
+            Ok(None) => break Stop::NeedsInput,
+            Err(error) => {
+                burst.flush();
+                reject(client, &executor.books.counters, error, authenticated);
+            }
+        }
+    };
+    (input.len() - rest.len(), stop)
+}
+
+/// How many more requests may be taken from a client.
+#[inline]
+fn room(client: &Client) -> usize {
+    let outbox = client.outbox.borrow();
+    if outbox.size() < BEFORE_AUTH.size || client.session.borrow().account.is_some() { outbox.room() } else { 0 }
 }
 
 #[cold]

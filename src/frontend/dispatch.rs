@@ -4,10 +4,9 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::hash_batch::HashBatch;
-use crate::command::{Command, Flags, OwnedCommand, Rejection, Serve, Transaction};
+use crate::command::{Command, Flags, OwnedCommand, Rejection, Serve, Spec, Transaction};
 use crate::error::{Error, Result};
-use crate::exec::{Admitted, Event, Executor, Policy, Routes, Sequel, Turn, suits_a_replica};
+use crate::exec::{Admitted, Event, Executor, PlainRun, Policy, Routes, Sequel, Turn, suits_a_replica};
 use crate::own_keys;
 use crate::plan::scripts::{Call, is_call};
 use crate::plan::{self, Plan, Planned, Spread};
@@ -30,7 +29,7 @@ pub struct Burst<'a> {
     client: &'a Rc<Client>,
     routes: &'a Rc<Routes>,
     policy: &'a Policy,
-    batch: HashBatch<'a>,
+    run: PlainRun<'a>,
     /// A copy of what a plain command needs of the session. Only other commands change it.
     mode: Mode,
 }
@@ -57,19 +56,12 @@ impl Mode {
 }
 
 impl<'a> Burst<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(executor: &'a Rc<Executor>, client: &'a Rc<Client>, routes: &'a Rc<Routes>, policy: &'a Policy) -> Self {
         if client.in_flight() == 0 {
             client.writing.take();
         }
-        Self {
-            executor,
-            client,
-            routes,
-            policy,
-            batch: HashBatch::new(routes, &executor.sequencer),
-            mode: Mode::of(client),
-        }
+        Self { executor, client, routes, policy, run: PlainRun::new(executor, client, routes), mode: Mode::of(client) }
     }
 
     #[inline]
@@ -77,41 +69,46 @@ impl<'a> Burst<'a> {
         self.mode.is_logged_in
     }
 
-    /// `request` was scanned at the start of `input`.
+    /// The requests that have been taken, and that the outbox does not know of yet.
     #[inline]
+    pub fn unsent(&self) -> usize {
+        self.run.len()
+    }
+
+    /// `request` was scanned at the start of `input`.
+    #[inline(always)]
     pub fn dispatch(&mut self, request: Request, input: &'a [u8]) -> Dispatched {
-        let command = match self.policy.knowledge.table.find(request) {
-            Ok(spec) => Command { spec, request, db: self.mode.db },
+        let spec = match self.policy.knowledge.table.find(request) {
+            Ok(spec) => spec,
             Err(rejection) => return self.reject(request, rejection),
         };
-        self.client.last_command.set(Some(command.spec));
-        if self.take_plain(command, input) {
+        self.client.last_command.set(Some(spec));
+        if self.take_plain(spec, request, input) {
             return Dispatched::Now;
         }
         self.flush();
-        let dispatched = self.take(command, request.bytes().len() >= input.len());
+        let dispatched = self.take(Command { spec, request, db: self.mode.db }, request.bytes().len() >= input.len());
         self.mode = Mode::of(self.client);
         dispatched
     }
 
     /// The short way, for a command with one key in which none of the phases below has an interest.
     #[inline(always)]
-    fn take_plain(&mut self, command: Command, input: &'a [u8]) -> bool {
-        let (spec, books) = (command.spec, &*self.executor.books);
+    fn take_plain(&mut self, spec: &'static Spec, request: Request, input: &'a [u8]) -> bool {
+        let books = &*self.executor.books;
         let is_plain = self.mode.is_plain
             && spec.sole_key
             && !spec.flags.has(Flags::ADMIN)
             && !books.gate.is_guarded()
             && !self.executor.monitors.any();
-        let Some((bytes, key)) =
-            command.request.within(input, 1).filter(|(_, key)| is_plain && !own_keys::contains(key))
+        let Some((bytes, key)) = request.within(input, 1).filter(|(_, key)| is_plain && !own_keys::contains(key))
         else {
             return false;
         };
-        let Some(admitted) = books.admission.admit_freely(command) else {
-            return self.take_watched(command, bytes, key);
-        };
-        if self.batch.add(bytes, key, books.begin(self.client, spec, admitted, Some(bytes.len()))) {
+        if self.run.is_watched() {
+            return self.take_watched(Command { spec, request, db: self.mode.db }, bytes, key);
+        }
+        if self.run.add(spec, bytes, key) {
             self.flush();
         }
         true
@@ -127,15 +124,15 @@ impl<'a> Burst<'a> {
                 self.executor.execute(Ok(plan), command, (self.client, self.routes), admitted, Turn::InPipeline, false);
             }
             Ok(admitted) => {
-                if self.batch.add(
-                    bytes,
-                    key,
-                    self.executor.books.begin(self.client, command.spec, admitted, Some(bytes.len())),
-                ) {
+                self.run.admit(admitted);
+                if self.run.add(command.spec, bytes, key) {
                     self.flush();
                 }
             }
-            Err(error) => self.refuse(command, false, error),
+            Err(error) => {
+                self.flush();
+                self.refuse(command, false, error);
+            }
         }
         true
     }
@@ -360,6 +357,7 @@ impl<'a> Burst<'a> {
 
     #[cold]
     fn reject(&mut self, request: Request, rejection: Rejection) -> Dispatched {
+        self.flush();
         self.executor.books.counters.count(Event::Rejected);
         if rejection == Rejection::Http {
             // A web page can make a browser post commands to a local port.
@@ -376,8 +374,8 @@ impl<'a> Burst<'a> {
     }
 
     #[inline]
-    fn flush(&mut self) {
-        self.batch.flush(self.mode.protocol, self.mode.db);
+    pub fn flush(&mut self) {
+        self.run.flush((self.mode.protocol, self.mode.db));
     }
 }
 

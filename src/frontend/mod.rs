@@ -8,7 +8,6 @@ mod attendance;
 mod connection;
 mod cutover;
 mod dispatch;
-mod hash_batch;
 mod memory;
 mod proxy;
 #[cfg(test)]

@@ -32,6 +32,9 @@ pub struct LocalCounter {
     buckets: Box<[Ways]>,
     entries: Box<[Entry]>,
     names: Names<{ BUCKETS * WAYS }>,
+    name_lens: Box<[u16]>,
+    /// The mean weight of the keys that had one command in the last period.
+    usual_weight: u64,
     /// Where a name is put together.
     draft: Vec<u8>,
     /// The checks of keys that are admitted at their next touch.
@@ -43,11 +46,27 @@ pub struct LocalCounter {
 }
 
 #[derive(Clone, Copy, Default)]
-#[repr(align(64))]
+#[repr(align(32))]
 struct Entry {
     identity: u64,
-    name_len: usize,
-    tally: Tally,
+    counts: Counts,
+}
+
+/// Of one period, in half a cache line.
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    bytes: u64,
+    reads: u32,
+    writes: u32,
+    clamped: u32,
+    cached: u32,
+}
+
+impl From<Counts> for Tally {
+    fn from(Counts { bytes, reads, writes, clamped, cached }: Counts) -> Self {
+        let [reads, writes, clamped, cached] = [reads, writes, clamped, cached].map(u64::from);
+        Self { reads, writes, bytes, clamped, cached, ..Self::default() }
+    }
 }
 
 impl LocalCounter {
@@ -57,6 +76,8 @@ impl LocalCounter {
             buckets: vec![Ways::default(); BUCKETS].into(),
             entries: vec![Entry::default(); BUCKETS * WAYS].into(),
             names: Names::default(),
+            name_lens: vec![0; BUCKETS * WAYS].into(),
+            usual_weight: 1,
             draft: Vec::with_capacity(MAX_NAME_BYTES),
             favoured: [0; 256],
             sampler: Sampler::default(),
@@ -66,7 +87,7 @@ impl LocalCounter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn touch(&mut self, db: u32, key: &[u8], access: Access) -> Ticket {
         let Settings { track, shield, .. } = self.shared.policy.settings;
         if !track && !shield {
@@ -85,9 +106,9 @@ impl LocalCounter {
             None => self.admit(bucket, identity, db, key),
         };
         let index = bucket * WAYS + way;
-        let tally = &mut self.entries[index].tally;
-        tally.reads += u64::from(access == Access::Read);
-        tally.writes += u64::from(access == Access::Write);
+        let counts = &mut self.entries[index].counts;
+        let count = if access == Access::Read { &mut counts.reads } else { &mut counts.writes };
+        *count = count.saturating_add(1);
         self.buckets[bucket].reward(way, 1);
         self.idle = false;
         Ticket { index: index as u32, check }
@@ -117,7 +138,7 @@ impl LocalCounter {
     /// The tracker's name for a key that is being counted.
     pub fn name_of(&self, wanted: u32) -> Option<&[u8]> {
         let index = self.entries.iter().position(|entry| check(entry.identity) == wanted)?;
-        Some(self.names.get(index, self.entries[index].name_len))
+        Some(self.names.get(index, self.name_lens[index].into()))
     }
 
     /// Takes the ring by which long keys are placed, and forgets where the last one put them.
@@ -127,7 +148,7 @@ impl LocalCounter {
         }
         self.topology = Some(topology.clone());
         for index in 0..self.entries.len() {
-            if self.entries[index].name_len == MAX_NAME_BYTES {
+            if self.entries[index].identity != 0 && usize::from(self.name_lens[index]) == MAX_NAME_BYTES {
                 self.hand_over(index);
                 self.buckets[index / WAYS].release(index % WAYS);
                 self.entries[index] = Entry::default();
@@ -138,14 +159,14 @@ impl LocalCounter {
     /// Notes that a clamp refused the command.
     pub fn clamped(&mut self, ticket: Ticket) {
         if let Some(tally) = self.tally(ticket) {
-            tally.clamped += 1;
+            tally.clamped = tally.clamped.saturating_add(1);
         }
     }
 
     /// Notes that the cache answered the command.
     pub fn cached(&mut self, ticket: Ticket) {
         if let Some(tally) = self.tally(ticket) {
-            tally.cached += 1;
+            tally.cached = tally.cached.saturating_add(1);
         }
     }
 
@@ -157,8 +178,13 @@ impl LocalCounter {
         if std::mem::replace(&mut self.idle, true) {
             return;
         }
+        let (mut singles, mut their_weight) = (0, 0);
         for bucket in 0..BUCKETS {
             for way in self.buckets[bucket].taken() {
+                let tally = Tally::from(self.entries[bucket * WAYS + way].counts);
+                if tally.hits() == 1 {
+                    (singles, their_weight) = (singles + 1, their_weight + tally.weight());
+                }
                 // A table that is full of them would send many more lookups on to its entries, which are cold.
                 if self.is_one_off(bucket * WAYS + way) {
                     self.buckets[bucket].release(way);
@@ -168,14 +194,15 @@ impl LocalCounter {
             }
             self.buckets[bucket].halve_credits();
         }
+        self.usual_weight = their_weight.checked_div(singles).unwrap_or(1);
     }
 
     #[inline]
-    fn tally(&mut self, ticket: Ticket) -> Option<&mut Tally> {
+    fn tally(&mut self, ticket: Ticket) -> Option<&mut Counts> {
         let entry =
             self.entries.get_mut(ticket.index as usize).filter(|entry| check(entry.identity) == ticket.check)?;
         self.idle = false;
-        Some(&mut entry.tally)
+        Some(&mut entry.counts)
     }
 
     #[inline(never)]
@@ -193,22 +220,25 @@ impl LocalCounter {
         let ring = self.topology.as_deref().map(Topology::ring);
         write_name(&mut self.draft, db, key, || ring.map_or(0, |ring| ring.hash(ring.token(db, key))));
         self.names.set(index, &self.draft, MAX_NAME_BYTES);
-        self.entries[index] = Entry { identity, name_len: self.draft.len(), tally: Tally::default() };
+        self.entries[index] = Entry { identity, counts: Counts::default() };
+        self.name_lens[index] = self.draft.len() as u16;
         way
     }
 
-    /// Nearly all of a flood's keys never come again, so one reaches the tracker only once it has.
+    /// Nearly all of a flood's keys never come again, so one reaches the tracker only once it has, or if it is large
+    /// among them.
     fn is_one_off(&self, index: usize) -> bool {
-        self.sampler.is_flooded() && self.entries[index].tally.weight() < 2
+        let tally = Tally::from(self.entries[index].counts);
+        self.sampler.is_flooded() && tally.hits() < 2 && tally.weight() < 2 * self.usual_weight
     }
 
     fn hand_over(&mut self, index: usize) {
-        let tally = std::mem::take(&mut self.entries[index].tally);
+        let tally = Tally::from(std::mem::take(&mut self.entries[index].counts));
         let PolicyCopy { hot, policy, .. } = &self.shared;
         if tally.weight() == 0 || !policy.settings.track {
             return;
         }
-        let name = self.names.get(index, self.entries[index].name_len);
+        let name = self.names.get(index, self.name_lens[index].into());
         let (now, threshold) = (self.flushed_at, policy.settings.threshold);
         if tally.clamped > 0 || policy.rules.covers(key_in(name)) {
             policy.lately.add(name, tally, now);

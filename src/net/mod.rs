@@ -15,5 +15,5 @@ pub use dial::{DialSettings, Dialer};
 pub use listen::{Incoming, ListenAddress, Listener};
 pub use moment::{Moment, unix_time};
 pub use secret::Secret;
-pub use stream::Stream;
+pub use stream::{Stream, give_way};
 pub use tls::{ClientTlsSettings, ServerTls, ServerTlsSettings, TlsError};

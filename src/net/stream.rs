@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -18,8 +18,12 @@ pub enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     /// Boxed, since a TLS session is over a kilobyte and every idle plain connection would pay for it.
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<TlsStream<Plain>>),
 }
+
+/// The socket under TLS, which hands each record over as a list of one. A plain write of that costs the kernel less.
+#[derive(Debug)]
+pub struct Plain(pub(super) TcpStream);
 
 impl Stream {
     /// This end's address, unless it is a Unix socket.
@@ -27,9 +31,14 @@ impl Stream {
         match self {
             Stream::Tcp(tcp) => tcp.local_addr().ok(),
             Stream::Unix(_) => None,
-            Stream::Tls(tls) => tls.get_ref().0.local_addr().ok(),
+            Stream::Tls(tls) => tls.get_ref().0.0.local_addr().ok(),
         }
     }
+}
+
+/// Has the task woken after the runtime has looked for other work.
+pub fn give_way(cx: &mut Context) {
+    let _ = pin!(tokio::task::yield_now()).poll(cx);
 }
 
 /// Turns Nagle's algorithm off and, unless `keepalive` is zero, probes an idle peer as Redis does: after `keepalive`,
@@ -62,7 +71,7 @@ impl AsFd for Stream {
         match self {
             Stream::Tcp(tcp) => tcp.as_fd(),
             Stream::Unix(unix) => unix.as_fd(),
-            Stream::Tls(tls) => tls.get_ref().0.as_fd(),
+            Stream::Tls(tls) => tls.get_ref().0.0.as_fd(),
         }
     }
 }
@@ -104,5 +113,36 @@ impl AsyncWrite for Stream {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         forward!(self.poll_shutdown(cx))
+    }
+}
+
+impl AsyncRead for Plain {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Plain {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(cx, buf)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match bufs {
+            [only] => self.poll_write(cx, only),
+            _ => Pin::new(&mut self.0).poll_write_vectored(cx, bufs),
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

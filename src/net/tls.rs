@@ -17,7 +17,7 @@ use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::Stream;
+use super::stream::{Plain, Stream};
 
 /// A client that connects and says nothing must not keep its place for ever.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -92,7 +92,7 @@ impl ServerTls {
     }
 
     pub(super) async fn accept(&self, tcp: TcpStream) -> io::Result<Stream> {
-        let handshake = TlsAcceptor::from(self.0.load_full()).accept(tcp);
+        let handshake = TlsAcceptor::from(self.0.load_full()).accept(Plain(tcp));
         let tls = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
         Ok(Stream::Tls(Box::new(tls.into())))
     }
@@ -132,7 +132,7 @@ impl ClientTls {
     pub async fn connect(&self, host: &str, tcp: TcpStream) -> io::Result<Stream> {
         let config = self.config.get_or_try_init(|| self.build_config()).await?;
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let tls = TlsConnector::from(Arc::clone(config)).connect(name, tcp).await?;
+        let tls = TlsConnector::from(Arc::clone(config)).connect(name, Plain(tcp)).await?;
         Ok(Stream::Tls(Box::new(tls.into())))
     }
 

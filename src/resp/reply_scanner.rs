@@ -20,7 +20,7 @@ pub struct ReplyScanner {
 
 impl ReplyScanner {
     /// The length of the reply that starts `input`, or `None` until all of it is there.
-    #[inline]
+    #[inline(always)]
     pub fn scan(&mut self, input: &[u8]) -> Result<Option<usize>, BadReply> {
         loop {
             let Some((next, children)) = self.value(input)? else { return Ok(None) };

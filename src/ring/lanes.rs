@@ -1,15 +1,14 @@
 //! MD5 of several short inputs at once.
 //!
 //! One MD5 is a chain of 64 steps that each wait for the last, and is the largest cost of a pipelined command. Side by
-//! side in vector registers, eight take little longer than one.
+//! side in vector registers, sixteen take little longer than one. The widest that the processor has are used.
 
-use std::array::from_fn;
-
-use wide::u32x8;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u32x16};
 
 use super::hash::{INITIAL_STATE, ONE_BLOCK};
 
-pub const LANES: usize = 8;
+pub const LANES: usize = 16;
 
 /// RFC 1321's table: the fractions of |sin(1)| to |sin(64)|.
 #[rustfmt::skip]
@@ -24,47 +23,67 @@ const SINES: [u32; 64] = [
     0x6fa87e4f, 0xfe2ce6e0, 0xa3014314, 0x4e0811a1, 0xf7537e82, 0xbd3af235, 0x2ad7d2bb, 0xeb86d391,
 ];
 
-/// The digests, as big-endian numbers. That of an input longer than [`ONE_BLOCK`] is meaningless.
-pub fn md5(inputs: &[&[u8]; LANES]) -> [u128; LANES] {
-    let mut blocks = [[0u8; 64]; LANES];
-    for (block, input) in blocks.iter_mut().zip(inputs).filter(|(_, input)| input.len() <= ONE_BLOCK) {
-        block[..input.len()].copy_from_slice(input);
-        block[input.len()] = 0x80;
-        block[56..].copy_from_slice(&(input.len() as u64 * 8).to_le_bytes());
+/// The four words of each lane's digest.
+pub struct Digests([[u32; LANES]; 4]);
+
+impl Digests {
+    /// As a big-endian number.
+    #[inline]
+    pub fn of(&self, lane: usize) -> u128 {
+        self.0.iter().fold(0, |digest, word| digest << 32 | u128::from(word[lane].swap_bytes()))
     }
-    let word = |word: usize, lane: usize| u32::from_le_bytes(blocks[lane].as_chunks().0[word]);
-    let message: [u32x8; 16] = from_fn(|index| u32x8::from_array(from_fn(|lane| word(index, lane))));
-    let mut state = INITIAL_STATE.map(u32x8::splat);
-    round::<0>(&mut state, &message, [7, 12, 17, 22]);
-    round::<1>(&mut state, &message, [5, 9, 14, 20]);
-    round::<2>(&mut state, &message, [4, 11, 16, 23]);
-    round::<3>(&mut state, &message, [6, 10, 15, 21]);
-    let words: [[u32; LANES]; 4] = from_fn(|index| (state[index] + u32x8::splat(INITIAL_STATE[index])).to_array());
-    from_fn(|lane| words.iter().fold(0, |digest, word| digest << 32 | u128::from(word[lane].swap_bytes())))
+}
+
+/// The digest of an input longer than [`ONE_BLOCK`] is meaningless.
+pub fn md5(inputs: &[&[u8]]) -> Digests {
+    let mut message = [[0; LANES]; 16];
+    for (lane, input) in (0..LANES).zip(inputs).filter(|(_, input)| input.len() <= ONE_BLOCK) {
+        let (words, rest) = input.as_chunks();
+        message.iter_mut().zip(words).for_each(|(row, word)| row[lane] = u32::from_le_bytes(*word));
+        message[words.len()][lane] = rest.iter().rfold(0x80, |word, &byte| word << 8 | u32::from(byte));
+        message[14][lane] = input.len() as u32 * 8;
+    }
+    dispatch!(Level::new(), simd => compress(simd, &message))
+}
+
+#[inline(always)]
+fn compress<S: Simd>(simd: S, message: &[[u32; LANES]; 16]) -> Digests {
+    let [a, b, c, d] = INITIAL_STATE;
+    let mut state = [u32x16::splat(simd, a), u32x16::splat(simd, b), u32x16::splat(simd, c), u32x16::splat(simd, d)];
+    round::<0, S>(&mut state, message, [7, 12, 17, 22]);
+    round::<1, S>(&mut state, message, [5, 9, 14, 20]);
+    round::<2, S>(&mut state, message, [4, 11, 16, 23]);
+    round::<3, S>(&mut state, message, [6, 10, 15, 21]);
+    Digests([(state[0] + a).into(), (state[1] + b).into(), (state[2] + c).into(), (state[3] + d).into()])
 }
 
 /// Sixteen steps, which turn by the four amounts in turn.
 #[inline(always)]
-fn round<const ROUND: usize>(state: &mut [u32x8; 4], message: &[u32x8; 16], turns: [u32; 4]) {
+fn round<const ROUND: usize, S: Simd>(state: &mut [u32x16<S>; 4], message: &[[u32; LANES]; 16], turns: [u32; 4]) {
     let [mut a, mut b, mut c, mut d] = *state;
     for first in [0, 4, 8, 12] {
-        a = step::<ROUND>(first, [a, b, c, d], message, turns[0]);
-        d = step::<ROUND>(first + 1, [d, a, b, c], message, turns[1]);
-        c = step::<ROUND>(first + 2, [c, d, a, b], message, turns[2]);
-        b = step::<ROUND>(first + 3, [b, c, d, a], message, turns[3]);
+        a = step::<ROUND, S>(first, [a, b, c, d], message, turns[0]);
+        d = step::<ROUND, S>(first + 1, [d, a, b, c], message, turns[1]);
+        c = step::<ROUND, S>(first + 2, [c, d, a, b], message, turns[2]);
+        b = step::<ROUND, S>(first + 3, [b, c, d, a], message, turns[3]);
     }
     *state = [a, b, c, d];
 }
 
 #[inline(always)]
-fn step<const ROUND: usize>(index: usize, [a, b, c, d]: [u32x8; 4], message: &[u32x8; 16], turn: u32) -> u32x8 {
+fn step<const ROUND: usize, S: Simd>(
+    index: usize,
+    [a, b, c, d]: [u32x16<S>; 4],
+    message: &[[u32; LANES]; 16],
+    turn: u32,
+) -> u32x16<S> {
     let (mixed, word) = match ROUND {
         0 => (d ^ (b & (c ^ d)), index),
         1 => (c ^ (d & (b ^ c)), 5 * index + 1),
         2 => (b ^ (c ^ d), 3 * index + 5),
         _ => (c ^ (b | !d), 7 * index),
     };
-    let sum = a + message[word % 16] + u32x8::splat(SINES[16 * ROUND + index]) + mixed;
+    let sum = a + u32x16::from_slice(a.simd, &message[word % 16]) + SINES[16 * ROUND + index] + mixed;
     b + ((sum << turn) | (sum >> (32 - turn)))
 }
 
@@ -83,6 +102,6 @@ mod tests {
             let alone: Vec<_> = keys.iter().map(|key| ring.locate(0, key)).collect();
             assert_eq!(ring.locate_several(0, keys)[..keys.len()], alone);
         }
-        assert_eq!(super::md5(&[keys[55]; super::LANES])[3], crate::ring::hash::md5(keys[55]));
+        assert_eq!(super::md5(&[keys[55]; super::LANES]).of(3), crate::ring::hash::md5(keys[55]));
     }
 }

@@ -134,16 +134,18 @@ impl Ring {
 
     /// [`Self::locate`] for up to [`LANES`] keys.
     pub(crate) fn locate_several(&self, db: u32, keys: &[&[u8]]) -> [usize; LANES] {
-        // So few are quicker one by one.
-        let together = self.hash == Hash::Md5 && self.nodes > 1 && keys.len() > 2;
         let (mut tokens, mut nodes) = ([&[][..]; LANES], [0; LANES]);
-        tokens.iter_mut().zip(keys).for_each(|(token, key)| *token = self.token(db, key));
-        let digests = together.then(|| lanes::md5(&tokens));
-        for (lane, (node, token)) in nodes.iter_mut().zip(tokens).take(keys.len()).enumerate() {
-            *node = match &digests {
-                Some(digests) if token.len() <= hash::ONE_BLOCK => self.circle.owner(digests[lane]),
-                _ => self.owner(token),
-            };
+        // So few are quicker one by one.
+        if self.hash != Hash::Md5 || self.nodes == 1 || keys.len() <= 2 {
+            nodes.iter_mut().zip(keys).for_each(|(node, key)| *node = self.locate(db, key));
+            return nodes;
+        }
+        tokens.iter_mut().zip(keys).for_each(|(token, key)| *token = self.tokens.of(db, key));
+        let tokens = &tokens[..keys.len().min(LANES)];
+        let digests = lanes::md5(tokens);
+        for (lane, token) in tokens.iter().enumerate() {
+            let fits = token.len() <= hash::ONE_BLOCK;
+            nodes[lane] = if fits { self.circle.owner(digests.of(lane)) } else { self.owner(token) };
         }
         nodes
     }

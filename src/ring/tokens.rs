@@ -39,7 +39,7 @@ impl Tokens {
         Ok(Tokens { whole_databases, groups: groups.into(), group_starts, hash_tag })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of<'a>(&'a self, db: u32, key: &'a [u8]) -> &'a [u8] {
         self.of_database(db).or_else(|| self.of_group(key)).or_else(|| self.tag_of(key)).unwrap_or(key)
     }
@@ -62,6 +62,12 @@ impl Tokens {
     #[inline]
     fn tag_of<'a>(&self, key: &'a [u8]) -> Option<&'a [u8]> {
         let (opener, closer) = self.hash_tag?;
+        // Most keys are short and have no tag, which two comparisons show sooner than a call could.
+        if let (Some(head), Some(tail), ..=32) = (key.first_chunk::<16>(), key.last_chunk::<16>(), key.len())
+            && !head.iter().zip(tail).fold(false, |found, (&one, &other)| found | (one == opener) | (other == opener))
+        {
+            return None;
+        }
         let rest = &key[memchr(opener, key)? + 1..];
         Some(&rest[..memchr(closer, rest)?]).filter(|tag| !tag.is_empty())
     }

@@ -196,7 +196,7 @@ impl Client {
         self.outbox.borrow().in_flight()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn answer(&self, slot: Slot, request_size: u32, reply: &[u8]) {
         // The limit is on what is already waiting, so one reply of any size gets through.
         if self.outbox.borrow().size() > self.max_output.get() {

@@ -1,8 +1,8 @@
 //! A client's replies, put back in the order of its requests. No I/O.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Chain};
 
 /// How many requests may be in flight when a client starts a burst, and once its replies have proved small.
 ///
@@ -17,27 +17,51 @@ const MAX_REQUESTED: usize = 8 << 20;
 const HIGH_WATER: usize = 4 << 20;
 /// So much is worth a write even though its burst has not been answered in full.
 const WORTH_WRITING: usize = 64 * 1024;
+const LARGEST_STASHED: usize = 12 * 1024;
 
 /// A reply's place in the order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slot(u32);
 
+impl Slot {
+    /// The one that is so many behind it.
+    #[inline]
+    pub fn plus(self, count: usize) -> Self {
+        Self(self.0.wrapping_add(count as u32))
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Place {
-    /// Where the reply lies in the stash, if it came before its turn.
-    stashed: Option<(usize, usize)>,
+    /// Where the reply lies in the stash.
+    start: usize,
+    len: u16,
+    state: State,
     /// Its request was the last that one read brought.
     ends_burst: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Awaited,
+    /// The reply came before its turn.
+    Stashed,
+    /// The same, and it is too large to be copied twice.
+    Apart,
+}
+
+const AWAITED: Place = Place { start: 0, len: 0, state: State::Awaited, ends_burst: false };
+
 pub struct Outbox {
     /// Whole replies, in order.
-    ready: Buffer,
+    ready: Chain,
     /// From the oldest reply that has not come.
     places: VecDeque<Place>,
     first: u32,
     stash: Buffer,
-    /// The bytes of the stash that some place refers to.
+    /// By their slots.
+    apart: BTreeMap<u32, Chain>,
+    /// The bytes of the replies that have come before their turn.
     stashed: usize,
     in_flight: usize,
     requested: usize,
@@ -50,10 +74,11 @@ pub struct Outbox {
 impl Default for Outbox {
     fn default() -> Self {
         Self {
-            ready: Buffer::default(),
+            ready: Chain::default(),
             places: VecDeque::new(),
             first: 0,
             stash: Buffer::default(),
+            apart: BTreeMap::new(),
             stashed: 0,
             in_flight: 0,
             requested: 0,
@@ -65,10 +90,11 @@ impl Default for Outbox {
 }
 
 impl Outbox {
-    /// Whether another request may be taken.
+    /// How many more requests may be taken.
     #[inline]
-    pub fn has_room(&self) -> bool {
-        self.places.len() < self.window && self.requested < MAX_REQUESTED && self.size() < HIGH_WATER
+    pub fn room(&self) -> usize {
+        let is_light = self.requested < MAX_REQUESTED && self.size() < HIGH_WATER;
+        if is_light { self.window.saturating_sub(self.places.len()) } else { 0 }
     }
 
     /// The requests that have no reply yet.
@@ -89,14 +115,20 @@ impl Outbox {
 
     #[inline]
     pub fn reserve(&mut self, request_size: u32) -> Slot {
-        let slot = Slot(self.first.wrapping_add(self.places.len() as u32));
-        self.places.push_back(Place { stashed: None, ends_burst: false });
-        self.in_flight += 1;
-        self.requested += request_size as usize;
+        self.reserve_several(1, request_size as usize)
+    }
+
+    /// Returns the first of the slots, for requests of that size in all.
+    #[inline]
+    pub fn reserve_several(&mut self, count: usize, size: usize) -> Slot {
+        let slot = Slot(self.first).plus(self.places.len());
+        self.places.extend(std::iter::repeat_n(AWAITED, count));
+        self.in_flight += count;
+        self.requested += size;
         slot
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill(&mut self, slot: Slot, request_size: u32, reply: &[u8]) {
         self.in_flight -= 1;
         self.requested -= request_size as usize;
@@ -107,12 +139,7 @@ impl Outbox {
                 self.ready.append(reply);
                 self.advance();
             }
-            index => {
-                let stashed = self.stash(reply);
-                if let Some(place) = self.places.get_mut(index) {
-                    place.stashed = stashed;
-                }
-            }
+            index => self.stash(index, reply),
         }
     }
 
@@ -122,8 +149,8 @@ impl Outbox {
             self.ready.append(bytes);
             self.due = true;
         } else {
-            let stashed = self.stash(bytes);
-            self.places.push_back(Place { stashed, ends_burst: true });
+            self.places.push_back(Place { ends_burst: true, ..AWAITED });
+            self.stash(self.places.len() - 1, bytes);
         }
     }
 
@@ -162,8 +189,9 @@ impl Outbox {
         self.due
     }
 
-    pub fn writable(&self) -> &[u8] {
-        if self.due { self.ready.bytes() } else { &[] }
+    #[inline]
+    pub fn writable(&self) -> Option<&Chain> {
+        (self.due && !self.ready.is_empty()).then_some(&self.ready)
     }
 
     pub fn wrote(&mut self, len: usize) {
@@ -180,33 +208,58 @@ impl Outbox {
         self.ready.clear();
         self.stash.clear();
         self.stashed = 0;
-        self.places.iter_mut().for_each(|place| place.stashed = place.stashed.map(|_| (0, 0)));
+        self.apart.clear();
+        self.places.iter_mut().for_each(|place| (place.start, place.len) = (0, 0));
     }
 
     /// Gives back what a burst made it take.
     pub fn shrink(&mut self) {
         if self.places.is_empty() {
             self.places.shrink_to(4);
+            self.ready.shrink();
+            self.apart.clear();
         }
     }
 
-    #[inline]
-    fn stash(&mut self, reply: &[u8]) -> Option<(usize, usize)> {
-        let start = self.stash.len();
-        self.stash.append(reply);
+    #[inline(always)]
+    fn stash(&mut self, index: usize, reply: &[u8]) {
+        let Some(place) = self.places.get_mut(index) else { return };
         self.stashed += reply.len();
-        Some((start, start + reply.len()))
+        if reply.len() > LARGEST_STASHED {
+            place.state = State::Apart;
+            return self.set_apart(index, reply);
+        }
+        (place.start, place.len, place.state) = (self.stash.len(), reply.len() as u16, State::Stashed);
+        self.stash.append(reply);
+    }
+
+    #[inline(never)]
+    fn set_apart(&mut self, index: usize, reply: &[u8]) {
+        self.apart.entry(Slot(self.first).plus(index).0).or_default().append(reply);
+    }
+
+    #[inline(never)]
+    fn bring_back(&mut self) {
+        if let Some(mut reply) = self.apart.remove(&self.first) {
+            self.stashed -= reply.len();
+            self.ready.take_from(&mut reply);
+        }
     }
 
     /// Drops the oldest place, whose reply is in `ready`, and moves up those that were waiting behind it.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) {
         while let Some(done) = self.places.pop_front() {
             self.first = self.first.wrapping_add(1);
             self.due |= done.ends_burst;
-            let Some((start, end)) = self.places.front().and_then(|next| next.stashed) else { break };
-            self.ready.append(&self.stash.bytes()[start..end]);
-            self.stashed -= end - start;
+            match self.places.front() {
+                Some(&Place { state: State::Stashed, start, len, .. }) => {
+                    self.ready.append(&self.stash.bytes()[start..][..len.into()]);
+                    self.stashed -= usize::from(len);
+                }
+                Some(Place { state: State::Apart, .. }) => self.bring_back(),
+                _ => break,
+            }
         }
         self.due |= self.ready.len() >= WORTH_WRITING;
         if self.places.is_empty() {
@@ -221,10 +274,9 @@ impl Outbox {
     #[cold]
     fn compact(&mut self) {
         let mut old = std::mem::take(&mut self.stash);
-        for (start, end) in self.places.iter_mut().filter_map(|place| place.stashed.as_mut()) {
-            let new_start = self.stash.len();
-            self.stash.append(&old.bytes()[*start..*end]);
-            (*start, *end) = (new_start, self.stash.len());
+        for place in self.places.iter_mut().filter(|place| place.state == State::Stashed) {
+            let start = std::mem::replace(&mut place.start, self.stash.len());
+            self.stash.append(&old.bytes()[start..][..place.len.into()]);
         }
         old.clear();
     }
@@ -234,13 +286,23 @@ impl Outbox {
 mod tests {
     use super::*;
 
+    fn write(outbox: &mut Outbox) -> Vec<u8> {
+        let mut written = Vec::new();
+        while let Some(piece) = outbox.writable().map(Chain::front) {
+            written.extend_from_slice(piece);
+            outbox.wrote(piece.len());
+        }
+        written
+    }
+
     #[test]
     fn replies_leave_in_the_order_of_their_requests_whatever_order_they_come_in() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut outbox = Outbox { first: u32::MAX - 100, ..Outbox::default() };
         let (mut waiting, mut expected, mut written) = (Vec::new(), Vec::new(), Vec::new());
         for number in 0..20_000 {
-            let reply = format!("{number:0width$};", width = random.usize(..300));
+            let widest = if number % 50 == 0 { 4 * LARGEST_STASHED } else { 300 };
+            let reply = format!("{number:0width$};", width = random.usize(..widest));
             expected.extend_from_slice(reply.as_bytes());
             match random.u8(..10) {
                 0 => outbox.push(reply.as_bytes()),
@@ -250,9 +312,8 @@ mod tests {
                 let (slot, reply) = waiting.swap_remove(random.usize(..waiting.len()));
                 outbox.fill(slot, 1, reply.as_bytes());
             }
-            assert!(outbox.stash.len() < 4 * WORTH_WRITING);
-            written.extend_from_slice(outbox.writable());
-            outbox.wrote(outbox.writable().len());
+            assert!(outbox.stash.len() <= 2 * outbox.stashed + 2 * WORTH_WRITING);
+            written.extend(write(&mut outbox));
         }
         assert!(written == expected && outbox.is_empty());
     }
@@ -264,23 +325,22 @@ mod tests {
         outbox.end_burst();
         outbox.reserve(1);
         outbox.fill(slots[0], 1, b"a");
-        assert_eq!(outbox.writable(), b"");
+        assert_eq!(write(&mut outbox), b"");
         outbox.hurry();
-        assert_eq!(outbox.writable(), b"a");
-        outbox.wrote(1);
+        assert_eq!(write(&mut outbox), b"a");
         outbox.fill(slots[2], 1, b"c");
         outbox.fill(slots[1], 1, b"b");
-        assert_eq!(outbox.writable(), b"bc");
+        assert_eq!(write(&mut outbox), b"bc");
     }
 
     #[test]
     fn large_replies_narrow_the_window() {
         let mut outbox = Outbox::default();
         let slots: Vec<_> = (0..FIRST_WINDOW).map(|_| outbox.reserve(1)).collect();
-        assert!(!outbox.has_room());
+        assert_eq!(outbox.room(), 0);
         outbox.fill(slots[0], 1, b"small");
-        assert!(outbox.has_room());
+        assert!(outbox.room() > 0);
         outbox.fill(slots[1], 1, &vec![0; 1 << 20]);
-        assert!(!outbox.has_room());
+        assert_eq!(outbox.room(), 0);
     }
 }

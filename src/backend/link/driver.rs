@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::os::fd::AsFd;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,12 +12,12 @@ use tokio::io::AsyncWrite;
 use tokio::time::Sleep;
 
 use super::pipeline::Pipeline;
-use super::reply_wait::{self, Flight};
+use super::reply_wait::{self, Flight, Stopwatch};
 use super::{Link, Owner, Purpose};
 use crate::backend::upstream::Connected;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, WRITE_TURN};
 use crate::error::{Error, LinkError};
-use crate::net::Stream;
+use crate::net::{Stream, give_way};
 use crate::resp::{Frame, ReplyScanner};
 
 /// A link whose quickest round trip is under this is worth a [`reply_wait`]. On a longer one, the wait would end
@@ -118,6 +118,7 @@ struct Driver<'a, O: Owner> {
     near: bool,
     /// Only a shared link has one.
     flight: Option<Flight>,
+    stopwatch: Stopwatch,
     /// One timer serves every request: it is set again only when it has fired.
     timer: Pin<Box<Sleep>>,
     /// The patience with which the timer was set, if it is running.
@@ -138,6 +139,7 @@ impl<'a, O: Owner> Driver<'a, O> {
             progress: Instant::now(),
             probe: None,
             near: false,
+            stopwatch: Stopwatch::default(),
             timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
             armed: None,
         }
@@ -170,8 +172,7 @@ impl<'a, O: Owner> Driver<'a, O> {
                 Poll::Ready(Err(error)) => return Err(error.to_string().into()),
             }
         }
-        // Polling this once has the task woken after the runtime has looked for other work.
-        let _ = pin!(tokio::task::yield_now()).poll(cx);
+        give_way(cx);
         Ok(())
     }
 
@@ -185,22 +186,16 @@ impl<'a, O: Owner> Driver<'a, O> {
             }
         }
         link.owner.set_time(now);
-        let mut rest = self.input.bytes();
-        while let Some(len) = self.scanner.scan(rest).map_err(|error| error.to_string())? {
-            let reply = Frame::new(&rest[..len]);
-            rest = &rest[len..];
-            if if link.purpose == Purpose::Feed { is_news(reply) } else { reply.is_push() } {
-                link.owner.push(reply);
-                continue;
-            }
-            self.pipeline
-                .answer(reply, |waiter, request, answer| link.owner.deliver(waiter, request, answer))
-                .map_err(|_| "it sent a reply that no request accounts for")?;
-        }
-        self.input.consume(self.input.len() - rest.len());
+        let (scanner, pipeline) = (&mut self.scanner, &mut self.pipeline);
+        let delivered = self.input.serve(|input| {
+            let mut rest = input;
+            let delivered = hand_out(link, scanner, pipeline, &mut rest);
+            (input.len() - rest.len(), delivered)
+        });
         self.pipeline.forget_answered();
         link.settle(self.pipeline.len());
-        Ok(())
+        self.stopwatch.answered(link.settled.get(), now);
+        delivered
     }
 
     fn write(&mut self, cx: &mut Context) -> Result<(), Cause> {
@@ -212,20 +207,26 @@ impl<'a, O: Owner> Driver<'a, O> {
                     self.probe = Some(self.progress);
                 }
                 self.link.admitted.update(|count| count + queued.len() as u64);
+                if self.flight.is_some() {
+                    let now = || if self.pipeline.is_empty() { self.progress } else { Instant::now() };
+                    self.stopwatch.sent(self.link.admitted.get(), now);
+                }
                 self.pipeline.admit(&mut queued);
             }
         }
         self.link.asleep.set(true);
         self.link.in_flight_size.set(self.pipeline.size());
-        let mut first = true;
-        while !self.pipeline.unwritten().is_empty() {
-            let Poll::Ready(wrote) = Pin::new(&mut self.stream).poll_write(cx, self.pipeline.unwritten()) else {
+        let at_first = self.pipeline.unwritten();
+        while self.pipeline.unwritten() > 0 {
+            if at_first - self.pipeline.unwritten() >= WRITE_TURN {
+                give_way(cx);
                 return Ok(());
-            };
+            }
+            let (bytes, written) = self.pipeline.bytes();
+            let Poll::Ready(wrote) = bytes.poll_write(written, &mut self.stream, cx) else { return Ok(()) };
             let len = wrote.map_err(|error| error.to_string())?;
             self.unflushed = true;
-            let whole = std::mem::take(&mut first) && len == self.pipeline.unwritten().len();
-            if self.pipeline.wrote(len) && !whole {
+            if self.pipeline.wrote(len) && len < at_first {
                 self.progress = Instant::now();
             }
         }
@@ -251,6 +252,28 @@ impl<'a, O: Owner> Driver<'a, O> {
         }
         Ok(())
     }
+}
+
+/// Takes the whole replies off the front of `input`.
+#[inline(never)]
+fn hand_out<O: Owner>(
+    link: &Link<O>,
+    scanner: &mut ReplyScanner,
+    pipeline: &mut Pipeline<O::Waiter>,
+    input: &mut &[u8],
+) -> Result<(), Cause> {
+    while let Some(len) = scanner.scan(input).map_err(|error| error.to_string())? {
+        let reply = Frame::new(&input[..len]);
+        *input = &input[len..];
+        if if link.purpose == Purpose::Feed { is_news(reply) } else { reply.is_push() } {
+            link.owner.push(reply);
+            continue;
+        }
+        pipeline
+            .answer(reply, |waiter, request, answer| link.owner.deliver_in_place(waiter, request, answer))
+            .map_err(|_| "it sent a reply that no request accounts for")?;
+    }
+    Ok(())
 }
 
 /// On a feed, a confirmation is a reply, and a line of `MONITOR` is not.

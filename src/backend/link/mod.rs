@@ -26,6 +26,10 @@ pub trait Owner: 'static {
     /// The time, before each run of deliveries.
     fn set_time(&self, now: Instant);
     fn deliver(&self, waiter: Self::Waiter, request: &[u8], answer: Result<Frame, &Error>);
+    /// The same, for an owner that can serve some waiters where they lie.
+    fn deliver_in_place(&self, waiter: &mut Option<Self::Waiter>, request: &[u8], answer: Result<Frame, &Error>) {
+        waiter.take().into_iter().for_each(|waiter| self.deliver(waiter, request, answer));
+    }
     fn push(&self, push: Frame);
     fn sponsor(&self) -> Option<&dyn Sponsor>;
     /// The link is closed for good, and has failed all of its waiters.
@@ -97,12 +101,16 @@ impl<O: Owner> Link<O> {
     }
 
     /// Queues `requests`, which must get exactly `skip + 1` replies. The waiter gets the last one.
-    #[inline(always)]
     pub fn send(&self, requests: &[u8], skip: usize, waiter: O::Waiter) {
+        self.send_making(requests, skip, || waiter);
+    }
+
+    #[inline(always)]
+    pub fn send_making(&self, requests: &[u8], skip: usize, waiter: impl FnOnce() -> O::Waiter) {
         if self.is_closed() {
-            return self.refuse(requests, waiter);
+            return self.refuse(requests, waiter());
         }
-        self.queued.borrow_mut().push(requests, skip, waiter);
+        self.queued.borrow_mut().push(requests, skip, self.purpose == Purpose::Dedicated, waiter);
         if self.asleep.replace(false) {
             self.driver.borrow().wake_by_ref();
         }

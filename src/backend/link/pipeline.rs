@@ -1,15 +1,14 @@
 //! Which reply belongs to which request on one link. No I/O: it is told what was written and what was read.
 
-use std::collections::VecDeque;
-
-use crate::buffer::Buffer;
+use crate::buffer::Chain;
 use crate::error::Error;
 use crate::resp::Frame;
 use crate::resp::requests::{DISCARD, MULTI};
 
 /// One or more requests whose last reply somebody waits for.
 struct Entry<W> {
-    waiter: W,
+    /// `None` once it has been taken.
+    waiter: Option<W>,
     len: usize,
     /// Replies before the last, such as a transaction's `QUEUED`s.
     skip: usize,
@@ -17,21 +16,28 @@ struct Entry<W> {
 
 /// Requests in the order in which they go out.
 pub struct Batch<W> {
-    bytes: Buffer,
-    entries: VecDeque<Entry<W>>,
+    bytes: Chain,
+    entries: Vec<Entry<W>>,
 }
 
 impl<W> Default for Batch<W> {
     fn default() -> Self {
-        Self { bytes: Buffer::default(), entries: VecDeque::new() }
+        Self { bytes: Chain::default(), entries: Vec::new() }
     }
 }
 
 impl<W> Batch<W> {
+    /// The waiter is made where it will stay. Made elsewhere and moved, it would stall the processor, which cannot read
+    /// in wide words what it has just written in narrow ones.
     #[inline(always)]
-    pub fn push(&mut self, requests: &[u8], skip: usize, waiter: W) {
-        self.bytes.append(requests);
-        self.entries.push_back(Entry { waiter, len: requests.len(), skip });
+    pub fn push(&mut self, requests: &[u8], skip: usize, may_linger: bool, waiter: impl FnOnce() -> W) {
+        if may_linger {
+            self.bytes.append_exactly(requests)
+        } else {
+            self.bytes.append(requests)
+        }
+        let entry = self.entries.push_mut(Entry { waiter: None, len: requests.len(), skip });
+        std::mem::forget(entry.waiter.replace(waiter()));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,11 +56,11 @@ impl<W> Batch<W> {
     /// Hands each waiter over with its request and the offset at which that ends.
     pub fn drain(mut self, mut each: impl FnMut(W, &[u8], usize)) {
         let mut end = 0;
-        for entry in self.entries {
-            end += entry.len;
-            each(entry.waiter, &self.bytes.bytes()[end - entry.len..end], end);
+        for Entry { waiter, len, .. } in self.entries {
+            end += len;
+            waiter.into_iter().for_each(|waiter| each(waiter, &self.bytes.front()[..len], end));
+            self.bytes.consume(len);
         }
-        self.bytes.clear();
     }
 }
 
@@ -67,8 +73,9 @@ pub struct Unsolicited;
 /// A request's bytes stay until it is answered, so that its waiter can see them without having copied them.
 pub struct Pipeline<W> {
     batch: Batch<W>,
-    /// The bytes of the batch that have been answered, and those that have been written.
+    /// How many of the batch's entries have been answered. Their waiters and their bytes are gone.
     answered: usize,
+    /// How many of its bytes have been written.
     written: usize,
     /// The first error among the replies skipped for the oldest entry.
     cause: Option<Box<Error>>,
@@ -82,11 +89,11 @@ impl<W> Default for Pipeline<W> {
 
 impl<W> Pipeline<W> {
     pub fn is_empty(&self) -> bool {
-        self.batch.is_empty()
+        self.len() == 0
     }
 
     pub fn len(&self) -> usize {
-        self.batch.len()
+        self.batch.len() - self.answered
     }
 
     pub fn size(&self) -> usize {
@@ -104,60 +111,61 @@ impl<W> Pipeline<W> {
         queued.entries.shrink_to(KEPT_ENTRIES);
     }
 
-    pub fn unwritten(&self) -> &[u8] {
-        &self.batch.bytes.bytes()[self.written..]
+    /// Its bytes, and how many of them have been written.
+    pub fn bytes(&self) -> (&Chain, usize) {
+        (&self.batch.bytes, self.written)
+    }
+
+    pub fn unwritten(&self) -> usize {
+        self.size() - self.written
     }
 
     /// Notes a write, and returns whether it carried part of the oldest request.
     pub fn wrote(&mut self, len: usize) -> bool {
-        let oldest = self.batch.entries.front().is_some_and(|entry| self.written < self.answered + entry.len);
+        let oldest = self.batch.entries.get(self.answered).is_some_and(|entry| self.written < entry.len);
         self.written += len;
         oldest
     }
 
-    /// Takes the next reply. If it is an entry's last, `deliver` gets the waiter, its request and the reply.
-    #[inline]
+    /// Takes the next reply. If it is an entry's last, `deliver` is shown the waiter, its request and the reply.
+    #[inline(always)]
     pub fn answer(
         &mut self,
         reply: Frame,
-        deliver: impl FnOnce(W, &[u8], Result<Frame, &Error>),
+        deliver: impl FnOnce(&mut Option<W>, &[u8], Result<Frame, &Error>),
     ) -> Result<(), Unsolicited> {
-        let oldest = self.batch.entries.front_mut().ok_or(Unsolicited)?;
+        let oldest = self.batch.entries.get_mut(self.answered).ok_or(Unsolicited)?;
         if oldest.skip > 0 {
             oldest.skip -= 1;
             self.cause = self.cause.take().or_else(|| Error::of_reply(reply).map(Box::new));
             return Ok(());
         }
-        let (start, end) = (self.answered, self.answered + oldest.len);
+        let (len, request) = (oldest.len, &self.batch.bytes.front()[..oldest.len]);
         // After a DISCARD that is refused, whatever follows would only be queued.
-        if end > self.written
-            || (reply.kind() == b'-' && is_refused_discard(&self.batch.bytes.bytes()[start..end], reply))
-        {
+        if len > self.written || (reply.kind() == b'-' && is_refused_discard(request, reply)) {
             return Err(Unsolicited);
         }
-        let waiter = self.batch.entries.pop_front().ok_or(Unsolicited)?.waiter;
-        self.answered = end;
-        let request = &self.batch.bytes.bytes()[start..end];
-        match self.cause.take() {
-            // The client was told QUEUED long ago, so this is its only chance to learn what the node refused.
-            Some(cause) if reply.is_error("EXECABORT") || request.ends_with(DISCARD) => {
-                deliver(waiter, request, Err(&Error::Aborted(cause)));
-            }
-            _ => deliver(waiter, request, Ok(reply)),
-        }
+        // The client was told QUEUED long ago, so this is its only chance to learn what the node refused.
+        let is_aborted = |_: &Box<Error>| reply.is_error("EXECABORT") || request.ends_with(DISCARD);
+        let refusal = self.cause.take().filter(is_aborted).map(|cause| Box::new(Error::Aborted(cause)));
+        deliver(&mut oldest.waiter, request, refusal.as_deref().map_or(Ok(reply), Err));
+        oldest.waiter = None;
+        self.batch.bytes.consume(len);
+        (self.answered, self.written) = (self.answered + 1, self.written - len);
         Ok(())
     }
 
-    /// Lets go of the requests that have been answered.
+    /// Gives up the places of the requests that have been answered, once that moves no more than it frees.
     pub fn forget_answered(&mut self) {
-        self.batch.bytes.consume(self.answered);
-        self.written -= std::mem::take(&mut self.answered);
+        if self.answered >= self.len() {
+            self.batch.entries.drain(..std::mem::take(&mut self.answered));
+        }
     }
 
     /// Hands each waiter over with its request and whether that may have run: Redis runs no part of a request, or
     /// of a transaction, whose end it has not seen.
     pub fn abandon(mut self, mut each: impl FnMut(W, &[u8], bool)) {
-        self.forget_answered();
+        self.batch.entries.drain(..self.answered);
         self.batch.drain(|waiter, request, end| each(waiter, request, end <= self.written));
     }
 }
@@ -174,7 +182,7 @@ mod tests {
     fn pipeline(entries: &[(&str, usize)], written: usize) -> Pipeline<usize> {
         let (mut pipeline, mut queued) = (Pipeline::default(), Batch::default());
         for (waiter, (requests, skip)) in entries.iter().enumerate() {
-            queued.push(requests.as_bytes(), *skip, waiter);
+            queued.push(requests.as_bytes(), *skip, waiter % 2 == 1, || waiter);
             pipeline.admit(&mut queued);
         }
         pipeline.wrote(written);
@@ -185,6 +193,7 @@ mod tests {
         let mut seen = None;
         pipeline.answer(Frame::new(reply.as_bytes()), |waiter, request, answer| {
             let reply = answer.map_or_else(|error| [b"-", &error.text()[..]].concat(), |reply| reply.raw().to_vec());
+            let waiter = waiter.unwrap();
             seen = Some(format!("{waiter} {} {}", request.escape_ascii(), reply.trim_ascii().escape_ascii()));
         })?;
         Ok(seen)

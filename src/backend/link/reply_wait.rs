@@ -2,6 +2,8 @@
 //!
 //! Waking for a request costs more than serving it. So requests gather in their sockets meanwhile, and are read and sent
 //! on together. Any reply ends the wait; the clock only bounds what a slow node can cost the others.
+//!
+//! While requests queue at the nodes anyway, it also leaves a part of that time between two turns.
 
 use std::cell::{Cell, RefCell};
 use std::os::fd::OwnedFd;
@@ -15,12 +17,19 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 const BOUNDS: (Duration, Duration) = (Duration::from_micros(350), Duration::from_millis(2));
 /// A link that has been silent for so long is no longer waited for.
 const OVERDUE: Duration = Duration::from_millis(5);
+/// Two turns are this part of the time in the nodes' queues apart, and at most so long.
+const PACE: (u32, Duration) = (3, Duration::from_micros(400));
+/// A sleep lasts this much longer than was asked.
+const TIMER_SLACK: Duration = Duration::from_micros(50);
 /// Each costs the kernel some work in every wait.
 const MAX_AWAITED: usize = 8;
 
 thread_local! {
     /// A moving average over all links, to which the quick ones give the most samples.
     static ROUND_TRIP: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// The same for how much longer than at best a link takes to answer a whole batch.
+    static QUEUEING: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    static TURNED_AT: Cell<Option<Instant>> = const { Cell::new(None) };
     static BUSY: Cell<bool> = const { Cell::new(false) };
     /// The latest batches, the oldest first.
     static AWAITED: RefCell<Vec<Rc<Batch>>> = const { RefCell::new(Vec::new()) };
@@ -70,6 +79,38 @@ pub(super) fn note_round_trip(time: Duration) {
     ROUND_TRIP.set((ROUND_TRIP.get() * 7 + time.min(OVERDUE)) / 8);
 }
 
+/// Times one batch of a shared link after another.
+#[derive(Default)]
+pub(super) struct Stopwatch {
+    /// When it was sent, and how many requests the link had sent with it.
+    running: Option<(Instant, u64)>,
+    best: Option<Duration>,
+}
+
+impl Stopwatch {
+    pub fn sent(&mut self, count: u64, now: impl FnOnce() -> Instant) {
+        self.running.get_or_insert_with(|| (now(), count));
+    }
+
+    pub fn answered(&mut self, count: u64, now: Instant) {
+        let Some((sent, _)) = self.running.take_if(|(_, awaited)| *awaited <= count) else { return };
+        let best = *self.best.insert(self.best.unwrap_or(Duration::MAX).min(now - sent));
+        QUEUEING.set((QUEUEING.get() * 7 + (now - sent - best).min(OVERDUE)) / 8);
+    }
+}
+
+/// How long to rest after a turn of this length. A worker that is itself the cause of the queues never does.
+fn rest_after(turn: Duration) -> Option<Duration> {
+    (QUEUEING.get() / PACE.0).min(PACE.1).checked_sub(turn + TIMER_SLACK)
+}
+
+fn pace() {
+    if BUSY.get() {
+        TURNED_AT.get().and_then(|start| rest_after(start.elapsed())).into_iter().for_each(std::thread::sleep);
+        TURNED_AT.set(Some(Instant::now()));
+    }
+}
+
 /// Says whether this thread has so many active clients that their requests come during a round trip.
 pub fn set_busy(busy: bool) {
     // Elsewhere `poll` counts in whole milliseconds.
@@ -78,6 +119,7 @@ pub fn set_busy(busy: bool) {
 
 /// Blocks the thread until one of its batches has a reply. For a runtime that is about to sleep.
 pub fn wait() {
+    pace();
     AWAITED.with_borrow_mut(|awaited| {
         awaited.retain(|batch| batch.sent.get().elapsed() < OVERDUE);
         if !awaited.is_empty()
@@ -119,6 +161,23 @@ mod tests {
             [Instant::now() - OVERDUE, Instant::now() + Duration::from_secs(3600)].map(|it| in_flight(true, it));
         wait();
         assert_eq!(AWAITED.with_borrow(Vec::len), 1);
+    }
+
+    #[test]
+    fn only_time_in_a_queue_makes_a_worker_rest() {
+        let (mut watch, start, millisecond) = (Stopwatch::default(), Instant::now(), Duration::from_millis(1));
+        let mut take = |time| {
+            for count in 1..50 {
+                watch.sent(count, || start);
+                watch.answered(count - 1, start);
+                watch.answered(count, start + time);
+            }
+        };
+        take(20 * millisecond);
+        assert_eq!(rest_after(Duration::ZERO), None, "a distant node");
+        take(30 * millisecond);
+        assert_eq!(rest_after(Duration::ZERO), Some(PACE.1 - TIMER_SLACK));
+        assert_eq!(rest_after(PACE.1), None, "a worker with enough to do");
     }
 
     #[test]

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::unanswered::Unanswered;
 use crate::backend::Clock;
-use crate::command::{Command, Flags, Recipe, Serve, Split};
+use crate::command::{Command, Flags, Recipe, Serve, Spec, Split};
 use crate::error::{Error, Result, quote};
 use crate::hotkeys::{Access, Cache, HotKeys, LocalCounter, LocalPolicy, Ticket, Writing};
 use crate::resp::Frame;
@@ -39,6 +39,21 @@ pub struct Admitted {
     /// The place in [`Unanswered`] of a plain read of a key that the cache covers.
     pub(super) cacheable: Option<u16>,
     more: Option<Box<More>>,
+}
+
+/// The version of a policy that has no clamp and no cache.
+#[derive(Clone, Copy)]
+pub struct Freedom(NonZeroU32);
+
+/// All that a command which was admitted freely needs of an [`Admitted`].
+#[derive(Clone, Copy)]
+pub struct Counted(pub Ticket, Option<NonZeroU32>);
+
+impl From<Counted> for Admitted {
+    #[inline(always)]
+    fn from(Counted(ticket, written_under): Counted) -> Self {
+        Self { ticket, written_under, cacheable: None, more: None }
+    }
 }
 
 /// What only some commands carry.
@@ -91,30 +106,30 @@ impl Admission {
         clock: &Clock,
         may_refuse: bool,
     ) -> Result<Admitted> {
-        let examine = || self.0.borrow_mut().examine(client, command, ring, clock, may_refuse);
-        self.admit_freely(command).map_or_else(examine, Ok)
+        if let Some(freedom) = self.freedom().filter(|_| command.spec.sole_key) {
+            return Ok(self.admit_freely(freedom, command.spec, command.db, command.arg(1)).into());
+        }
+        self.0.borrow_mut().examine(client, command, ring, clock, may_refuse)
     }
 
-    /// Does the same for a command with one key while there is no clamp or cache, and otherwise nothing.
+    /// `None` while there is a clamp or a cache.
+    #[inline]
+    pub fn freedom(&self) -> Option<Freedom> {
+        let policy = &mut self.0.borrow_mut().policy;
+        (!policy.is_active()).then(|| Freedom(policy.version()))
+    }
+
+    /// For a command with one key.
     #[inline(always)]
-    pub fn admit_freely(&self, command: Command) -> Option<Admitted> {
-        let state = &mut *self.0.borrow_mut();
-        if state.policy.is_active() || !command.spec.sole_key {
-            return None;
-        }
-        let access = access(command, 1);
-        let written_under = (access == Access::Write).then(|| state.policy.version());
-        Some(Admitted {
-            ticket: state.counter.touch(command.db, command.arg(1), access),
-            written_under,
-            ..Admitted::default()
-        })
+    pub fn admit_freely(&self, Freedom(version): Freedom, spec: &Spec, db: u32, key: &[u8]) -> Counted {
+        let access = if spec.writes_sole_key() { Access::Write } else { Access::Read };
+        Counted(self.0.borrow_mut().counter.touch(db, key, access), (access == Access::Write).then_some(version))
     }
 
     /// Called for every command before the client can see its reply. `traffic` is that reply, unless it is the proxy's
     /// own error, with the size of a request that has one key.
-    #[inline]
-    pub fn finished(&self, admitted: Admitted, traffic: Option<(usize, Frame)>) {
+    #[inline(always)]
+    pub fn finished(&self, admitted: &mut Admitted, traffic: Option<(usize, Frame)>) {
         let state = &mut *self.0.borrow_mut();
         // A cache that was set up while this write was in flight has not heard of it.
         if let Some(version) = admitted.written_under
@@ -129,7 +144,7 @@ impl Admission {
         let (request_size, reply) = traffic.unwrap_or((0, Frame::new(&[])));
         match admitted.more {
             None => state.counter.moved(admitted.ticket, request_size + reply.raw().len()),
-            Some(more) => state.finish(admitted.ticket, &more, request_size, reply),
+            Some(_) => state.finish(admitted, request_size, reply),
         }
     }
 }
@@ -204,7 +219,9 @@ impl State {
         if command.spec.sole_key { count(1) } else { command.spec.keys(command.request).for_each(count) }
     }
 
-    fn finish(&mut self, first: Ticket, more: &More, request_size: usize, reply: Frame) {
+    #[inline(never)]
+    fn finish(&mut self, admitted: &mut Admitted, request_size: usize, reply: Frame) {
+        let (first, Some(more)) = (admitted.ticket, admitted.more.take()) else { return };
         more.unanswered.iter().for_each(|&place| self.unanswered.leave(place));
         if more.elements.is_empty() {
             return self.counter.moved(first, request_size + reply.raw().len());

@@ -9,7 +9,7 @@ mod reads;
 mod unanswered;
 mod upkeep;
 
-pub use admission::{Admission, Admitted};
+pub use admission::{Admission, Admitted, Freedom};
 pub use changes::Heard;
 pub use reads::{CacheReader, Cached};
 pub use upkeep::HotUpkeep;

@@ -195,7 +195,7 @@ struct Unfinished<'a> {
 
 impl Unfinished<'_> {
     fn finish(&mut self, traffic: Option<(usize, Frame)>) {
-        self.admitted.take().into_iter().for_each(|admitted| self.books.admission.finished(admitted, traffic));
+        self.admitted.take().into_iter().for_each(|mut admitted| self.books.admission.finished(&mut admitted, traffic));
     }
 }
 

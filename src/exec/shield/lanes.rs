@@ -9,9 +9,9 @@ use futures_util::future::{LocalBoxFuture, join_all};
 
 use super::lane::Lane;
 use super::queue::Outbound;
-use crate::exec::pending::Pending;
 use crate::exec::shared_links::SharedLinks;
 use crate::hotkeys::{Evidence, Suspect};
+use crate::session::Client;
 use crate::txn::Marks;
 
 /// A reply is slow if it takes this much longer than two round trips.
@@ -32,8 +32,8 @@ impl Lanes {
 
     /// A `false` is certain.
     #[inline(always)]
-    pub fn may_want(&self, pending: &Pending) -> bool {
-        self.filter.get() & bit(pending.admitted.check()) != 0 || pending.client.shielded.get() > 0
+    pub fn may_want(&self, client: &Client, check: u32) -> bool {
+        self.filter.get() & bit(check) != 0 || client.shielded.get() > 0
     }
 
     #[inline(never)]

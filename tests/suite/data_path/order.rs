@@ -140,3 +140,18 @@ fn a_client_may_write_200_000_commands_before_it_reads_a_reply() {
     }
     assert_eq!(client.call("PING"), "PONG");
 }
+
+#[test]
+fn a_huge_request_keeps_its_place_among_its_clients_commands() {
+    let (fleet, value) = (Fleet::start(2), "0123456789".repeat(1 << 20));
+    let mut client = fleet.client();
+    for ahead in [0, 1, 20] {
+        let mut commands = vec![vec!["APPEND", "in0", "earlier"]; ahead];
+        commands.extend([vec!["SET", "in0", &value], vec!["APPEND", "in0", "!"], vec!["GET", "in1"]]);
+        commands.extend([vec!["SET", "in1", &value], vec!["GET", "in0"], vec!["DEL", "in1"]]);
+        let replies =
+            client.pipeline(commands.iter().map(|words| Vec::from_iter(words.iter().map(|it| it.to_string()))));
+        assert!(replies[ahead + 1] == value.len() as i64 + 1 && replies[ahead + 2].is_null());
+        assert!(replies[ahead + 4].bytes().strip_suffix(b"!") == Some(value.as_bytes()) && replies[ahead + 5] == 1);
+    }
+}

@@ -159,6 +159,17 @@ impl Process {
         self.size_field("VmHWM")
     }
 
+    /// User and system time of all its threads. `schedstat` counts nanoseconds, where `stat` counts 10 ms ticks.
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn cpu_time(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).expect("the process is running");
+        threads
+            .filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok())
+            .map(|stats| stats.split(' ').next().and_then(|time| time.parse().ok()).expect("a time in nanoseconds"))
+            .map(Duration::from_nanos)
+            .sum()
+    }
+
     fn size_field(&self, name: &str) -> usize {
         let size = self.status_field(name).expect("memory is read from /proc, for a running process");
         size.trim_end_matches(" kB").parse::<usize>().expect("a size in kB") * 1024

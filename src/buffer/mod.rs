@@ -1,18 +1,30 @@
-//! A byte queue whose storage is borrowed from its thread's pool only while it holds something.
+//! Byte queues whose storage is borrowed from their thread's pool only while they hold something.
 //!
-//! An idle connection therefore costs no buffer, and a busy one no allocation.
+//! An idle connection therefore costs no buffer, and a busy one no allocation. A [`Buffer`] is in one piece, for
+//! scanning what was read. A [`Chain`] holds what is to be written, and never moves it.
+
+mod chain;
 
 use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
+pub use chain::{Chain, WRITE_TURN};
 use tokio::io::AsyncRead;
 
-/// The size of new storage. Pages that are never written cost no memory.
-const CHUNK: usize = 64 * 1024;
+/// The size of new storage, just under that for which allocators ask the system. Pages that are never written cost no
+/// memory.
+const CHUNK: usize = 120 * 1024;
+/// What a chain starts with. Thousands of clients may each have one short reply waiting.
+const SLIP: usize = 2 * 1024;
 /// Storage that grew past this goes back to the system.
 const LARGEST_POOLED: usize = 1024 * 1024;
+/// So many bytes are not copied, and not kept among the allocator's small blocks, which it may never give back.
+const LARGE: usize = 4 << 20;
+/// Storage of this size comes straight from the system, which resizes it without a copy and takes it back afterwards.
+const MAPPED: usize = 64 << 20;
 const MAX_POOLED: usize = 2048;
 /// The least room that a read is given.
 const READ_ROOM: usize = 32 * 1024;
@@ -24,14 +36,32 @@ struct Pool {
     unused: usize,
 }
 
-thread_local!(static POOL: RefCell<Pool> = RefCell::default());
+thread_local! {
+    /// Of slips, and of all that is larger.
+    static POOLS: RefCell<[Pool; 2]> = RefCell::default();
+    /// The large buffer that is being served. A chain may keep a part of it instead of a copy.
+    static LENT: RefCell<Option<Rc<Buffer>>> = const { RefCell::new(None) };
+}
 
 /// Frees the pooled storage that nobody has needed since the last call.
 pub fn trim_pool() {
-    POOL.with_borrow_mut(|pool| {
-        pool.free.drain(..pool.unused);
-        pool.unused = pool.free.len();
+    POOLS.with_borrow_mut(|pools| {
+        for pool in pools {
+            pool.free.drain(..pool.unused);
+            pool.unused = pool.free.len();
+        }
     });
+}
+
+/// `size` is [`SLIP`] or [`CHUNK`].
+fn borrow_storage(size: usize) -> Vec<u8> {
+    let pooled = POOLS.with_borrow_mut(|pools| {
+        let pool = &mut pools[usize::from(size > SLIP)];
+        let storage = pool.free.pop();
+        pool.unused = pool.unused.min(pool.free.len());
+        storage
+    });
+    pooled.unwrap_or_else(|| Vec::with_capacity(size))
 }
 
 #[derive(Default)]
@@ -59,9 +89,9 @@ impl Buffer {
 
     /// The storage, for appending only.
     #[inline]
-    pub fn tail(&mut self) -> &mut Vec<u8> {
+    fn tail(&mut self) -> &mut Vec<u8> {
         if self.data.capacity() == 0 {
-            self.borrow_storage();
+            self.data = borrow_storage(CHUNK);
         }
         &mut self.data
     }
@@ -71,14 +101,16 @@ impl Buffer {
         self.tail().extend_from_slice(bytes);
     }
 
-    /// Moves all of `other` to the end of this buffer.
-    pub fn take_from(&mut self, other: &mut Buffer) {
-        if self.is_empty() {
-            std::mem::swap(self, other);
-        } else {
-            self.append(other.bytes());
+    /// Shows the bytes to `take`, and consumes as many as it says.
+    #[inline(always)]
+    pub fn serve<T>(&mut self, take: impl FnOnce(&[u8]) -> (usize, T)) -> T {
+        let lent = (self.len() >= LARGE).then(|| self.lend());
+        let (used, result) = take(lent.as_deref().unwrap_or(self).bytes());
+        match lent {
+            Some(lent) => self.take_back(lent, used),
+            None => self.consume(used),
         }
-        other.clear();
+        result
     }
 
     /// Drops `len` bytes from the front.
@@ -100,7 +132,8 @@ impl Buffer {
         let mut storage = std::mem::take(&mut self.data);
         if (1..=LARGEST_POOLED).contains(&storage.capacity()) {
             storage.clear();
-            POOL.with_borrow_mut(|pool| {
+            POOLS.with_borrow_mut(|pools| {
+                let pool = &mut pools[usize::from(storage.capacity() > SLIP)];
                 if pool.free.len() < MAX_POOLED {
                     pool.free.push(storage);
                 }
@@ -110,7 +143,8 @@ impl Buffer {
 
     /// Appends what one read brings, and returns its length: 0 at the end of the stream.
     pub fn poll_fill(&mut self, stream: &mut (impl AsyncRead + Unpin), cx: &mut Context) -> Poll<io::Result<usize>> {
-        self.tail().reserve(READ_ROOM);
+        let has_outgrown = self.tail().len() >= LARGE && self.data.capacity() - self.data.len() < READ_ROOM;
+        self.data.reserve(if has_outgrown { MAPPED } else { READ_ROOM });
         let read = tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut self.data);
         if self.is_empty() {
             self.clear();
@@ -118,13 +152,24 @@ impl Buffer {
         read
     }
 
-    fn borrow_storage(&mut self) {
-        let pooled = POOL.with_borrow_mut(|pool| {
-            let storage = pool.free.pop();
-            pool.unused = pool.unused.min(pool.free.len());
-            storage
-        });
-        self.data = pooled.unwrap_or_else(|| Vec::with_capacity(CHUNK));
+    #[cold]
+    fn lend(&mut self) -> Rc<Self> {
+        let lent = Rc::new(std::mem::take(self));
+        LENT.set(Some(lent.clone()));
+        lent
+    }
+
+    #[cold]
+    fn take_back(&mut self, lent: Rc<Self>, used: usize) {
+        LENT.take();
+        match Rc::try_unwrap(lent) {
+            Ok(whole) => {
+                *self = whole;
+                self.consume(used);
+            }
+            Err(kept) if used < kept.len() => self.append(&kept.bytes()[used..]),
+            Err(_) => {}
+        }
     }
 }
 
@@ -152,8 +197,8 @@ mod tests {
         buffer.append(b"x");
         buffer.clear();
         trim_pool();
-        assert_eq!(POOL.with_borrow(|pool| pool.free.len()), 1);
+        assert_eq!(POOLS.with_borrow(|pools| pools[1].free.len()), 1);
         trim_pool();
-        assert_eq!(POOL.with_borrow(|pool| pool.free.len()), 0);
+        assert_eq!(POOLS.with_borrow(|pools| pools[1].free.len()), 0);
     }
 }
