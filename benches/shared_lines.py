@@ -1,4 +1,4 @@
-"""Lists the code by which two workers write to one cache line: `python3 benches/shared_lines.py RINGWAY`.
+"""Lists the code by which two workers write to one cache line: `python3 -m benches.shared_lines RINGWAY`.
 
 Valgrind's Lackey reports every store while two clients, one on each worker, send plain commands to the same keys. A
 store that belongs to a command shows once for each. It needs valgrind, nm and redis-server.
@@ -17,9 +17,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from scripts import serve
+from benches.scripts import serve
 
-BURSTS = 100
+BURSTS = 50
 BURST = [f"{name} key:{key}{value}" for key in range(8) for name, value in (("SET", " v"), ("GET", ""))]
 REPLIES = b"+OK\r\n$1\r\nv\r\n" * 8
 LINE_BITS = 6
@@ -91,27 +91,29 @@ def record(ringway: Path, stores: Stores) -> None:
 def main() -> None:
     ringway = Path(sys.argv[1]).resolve()
     stores: Stores = collections.defaultdict(collections.Counter)
+    listing = subprocess.check_output(["nm", "-nC", "--defined-only", ringway], text=True)
+    symbols = [line.split(" ", 2) for line in listing.splitlines()]
     record(ringway, stores)
-    symbols = [line.split(" ", 2) for line in subprocess.check_output(["nm", "-nCU", ringway], text=True).splitlines()]
     starts = [BASE + int(symbol[0], 16) for symbol in symbols]
-    # The workers are the threads that store most.
-    by_thread: collections.Counter[bytes] = collections.Counter()
-    for line in stores.values():
-        for (thread, _), count in line.items():
-            by_thread[thread] += count
-    workers = {thread for thread, _ in by_thread.most_common(2)}
+
+    def function_of(instruction: bytes) -> str:
+        after = bisect.bisect(starts, int(instruction, 16))
+        return symbols[after - 1][2] if after < len(symbols) else "the C library"
+
+    workers = {thread for line in stores.values() for thread, at in line if "PlainRun" in function_of(at)}
+    own: collections.Counter[bytes] = collections.Counter()
     shared: collections.Counter[bytes] = collections.Counter()
     for line in stores.values():
-        if workers <= {thread for thread, _ in line}:
-            for (thread, instruction), count in line.items():
-                shared[instruction] += count * (thread in workers)
+        runs = shared if workers <= {thread for thread, _ in line} else own
+        for (thread, instruction), count in line.items():
+            runs[instruction] += count * (thread in workers)
     most: dict[str, int] = {}
-    for instruction, count in shared.most_common():
-        most.setdefault(symbols[bisect.bisect(starts, int(instruction, 16)) - 1][2], count)
-    print(f"{2 * BURSTS} bursts, {2 * BURSTS * len(BURST)} commands; stores by thread: {by_thread.most_common()}")
-    print("Functions that write a line which both workers write, with the runs of the busiest such store:")
+    for instruction, count in (+shared).most_common():
+        most.setdefault(function_of(instruction), count)
+    print(f"{len(workers)} workers served {2 * BURSTS * len(BURST)} commands in {2 * BURSTS} bursts.")
+    print(f"They made {own.total()} stores to lines of their own, and {shared.total()} to lines that both wrote:")
     for function, count in most.items():
-        print(f"{count:8} {function}")
+        print(f"{count:8} runs of a store in {function}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use tokio::io::AsyncWrite;
 
-use super::{Buffer, CHUNK, LARGE, LENT, MAPPED, SLIP, borrow_storage};
+use super::{Buffer, CHUNK, LARGE, LENT, SLIP, borrow_storage};
 
 /// One write takes no more than this, and a task that has written so much lets the others run.
 pub const WRITE_TURN: usize = 1 << 20;
@@ -17,7 +17,7 @@ const PIECES_PER_WRITE: usize = 16;
 /// So little is copied rather than given a piece of its own.
 const WORTH_A_PIECE: usize = CHUNK / 16;
 
-/// What was appended at once lies in one piece.
+/// What was appended at once lies in one piece, unless that was done loosely.
 #[derive(Default)]
 pub struct Chain {
     /// None is empty.
@@ -68,6 +68,12 @@ impl Chain {
         } else {
             self.append_anew(bytes);
         }
+    }
+
+    /// For bytes that need not lie in one piece. Storage of the usual size can be used again, and leaves no holes.
+    #[inline(always)]
+    pub fn append_loosely(&mut self, bytes: &[u8]) {
+        if bytes.len() <= CHUNK { self.append(bytes) } else { self.spread(bytes) }
     }
 
     /// For bytes that may stay for long, and should take no more room than they need.
@@ -146,16 +152,24 @@ impl Chain {
         if self.open.data.capacity() > SLIP {
             self.close();
         }
-        let mut data = match self.len() {
-            0 if bytes.len() <= SLIP => borrow_storage(SLIP),
-            ..LARGE => borrow_storage(CHUNK),
-            _ => Vec::with_capacity(MAPPED),
+        let least = match self.len() {
+            0 => SLIP,
+            ..LARGE => CHUNK,
+            _ => LARGE / 4,
         };
-        data.shrink_to(LARGE);
+        let data = borrow_storage(least.max(self.open.len() + bytes.len()));
         let mut slip = std::mem::replace(&mut self.open, Buffer { data, start: 0 });
         self.open.append(slip.bytes());
         self.open.append(bytes);
         slip.clear();
+    }
+
+    #[inline(never)]
+    fn spread(&mut self, bytes: &[u8]) {
+        match Piece::lent(bytes) {
+            Some(piece) => self.add(piece),
+            None => bytes.chunks(CHUNK).for_each(|chunk| self.append(chunk)),
+        }
     }
 
     fn add(&mut self, piece: Piece) {
@@ -209,7 +223,7 @@ mod tests {
             let mut input = Buffer::default();
             input.append(&[bytes, b"next"].concat());
             input.serve(|input| {
-                let add = [Chain::append, Chain::append_exactly][random.usize(..2)];
+                let add = [Chain::append, Chain::append_exactly, Chain::append_loosely][random.usize(..3)];
                 (bytes.len(), add(&mut other, &input[..bytes.len()]))
             });
             assert_eq!(input.bytes(), b"next");

@@ -14,17 +14,18 @@ use std::task::{Context, Poll};
 pub use chain::{Chain, WRITE_TURN};
 use tokio::io::AsyncRead;
 
-/// The size of new storage, just under that for which allocators ask the system. Pages that are never written cost no
-/// memory.
-const CHUNK: usize = 120 * 1024;
 /// What a chain starts with. Thousands of clients may each have one short reply waiting.
 const SLIP: usize = 2 * 1024;
-/// Storage that grew past this goes back to the system.
-const LARGEST_POOLED: usize = 1024 * 1024;
-/// So many bytes are not copied, and not kept among the allocator's small blocks, which it may never give back.
-const LARGE: usize = 4 << 20;
-/// Storage of this size comes straight from the system, which resizes it without a copy and takes it back afterwards.
+/// What a buffer starts with. Pages that are never written cost no memory.
+const CHUNK: usize = 120 * 1024;
+const LARGEST_POOLED: usize = 64 * CHUNK;
+/// There is a pool for each. Storage that grew in place would leave holes in the heap, which is then never given back.
+const SIZES: [usize; 5] = [SLIP, CHUNK, 4 * CHUNK, 16 * CHUNK, LARGEST_POOLED];
+/// An allocator takes so much straight from the system, which resizes it without a copy and takes it back afterwards.
+/// All storage over a chunk is made from such a block.
 const MAPPED: usize = 64 << 20;
+/// So many bytes are not copied, and not kept in chunks.
+const LARGE: usize = 4 << 20;
 const MAX_POOLED: usize = 2048;
 /// The least room that a read is given.
 const READ_ROOM: usize = 32 * 1024;
@@ -37,8 +38,7 @@ struct Pool {
 }
 
 thread_local! {
-    /// Of slips, and of all that is larger.
-    static POOLS: RefCell<[Pool; 2]> = RefCell::default();
+    static POOLS: RefCell<[Pool; SIZES.len()]> = RefCell::default();
     /// The large buffer that is being served. A chain may keep a part of it instead of a copy.
     static LENT: RefCell<Option<Rc<Buffer>>> = const { RefCell::new(None) };
 }
@@ -53,15 +53,21 @@ pub fn trim_pool() {
     });
 }
 
-/// `size` is [`SLIP`] or [`CHUNK`].
-fn borrow_storage(size: usize) -> Vec<u8> {
+/// Storage for at least so many bytes.
+fn borrow_storage(room: usize) -> Vec<u8> {
+    let class = SIZES.iter().position(|&size| size >= room);
     let pooled = POOLS.with_borrow_mut(|pools| {
-        let pool = &mut pools[usize::from(size > SLIP)];
+        let pool = &mut pools[class?];
         let storage = pool.free.pop();
         pool.unused = pool.unused.min(pool.free.len());
         storage
     });
-    pooled.unwrap_or_else(|| Vec::with_capacity(size))
+    pooled.unwrap_or_else(|| {
+        let size = class.map_or(room, |class| SIZES[class]);
+        let mut storage = Vec::with_capacity(if size > CHUNK { size.max(MAPPED) } else { size });
+        storage.shrink_to(size);
+        storage
+    })
 }
 
 #[derive(Default)]
@@ -87,18 +93,10 @@ impl Buffer {
         self.data.len() == self.start
     }
 
-    /// The storage, for appending only.
-    #[inline]
-    fn tail(&mut self) -> &mut Vec<u8> {
-        if self.data.capacity() == 0 {
-            self.data = borrow_storage(CHUNK);
-        }
-        &mut self.data
-    }
-
     #[inline]
     pub fn append(&mut self, bytes: &[u8]) {
-        self.tail().extend_from_slice(bytes);
+        self.reserve(bytes.len());
+        self.data.extend_from_slice(bytes);
     }
 
     /// Shows the bytes to `take`, and consumes as many as it says.
@@ -130,12 +128,11 @@ impl Buffer {
     pub fn clear(&mut self) {
         self.start = 0;
         let mut storage = std::mem::take(&mut self.data);
-        if (1..=LARGEST_POOLED).contains(&storage.capacity()) {
+        if let Some(class) = SIZES.iter().position(|&size| size == storage.capacity()) {
             storage.clear();
             POOLS.with_borrow_mut(|pools| {
-                let pool = &mut pools[usize::from(storage.capacity() > SLIP)];
-                if pool.free.len() < MAX_POOLED {
-                    pool.free.push(storage);
+                if pools[class].free.len() < MAX_POOLED {
+                    pools[class].free.push(storage);
                 }
             });
         }
@@ -143,13 +140,29 @@ impl Buffer {
 
     /// Appends what one read brings, and returns its length: 0 at the end of the stream.
     pub fn poll_fill(&mut self, stream: &mut (impl AsyncRead + Unpin), cx: &mut Context) -> Poll<io::Result<usize>> {
-        let has_outgrown = self.tail().len() >= LARGE && self.data.capacity() - self.data.len() < READ_ROOM;
-        self.data.reserve(if has_outgrown { MAPPED } else { READ_ROOM });
+        self.reserve(READ_ROOM);
         let read = tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut self.data);
         if self.is_empty() {
             self.clear();
         }
         read
+    }
+
+    #[inline]
+    fn reserve(&mut self, room: usize) {
+        if self.data.capacity() - self.data.len() < room {
+            self.grow(room);
+        }
+    }
+
+    fn grow(&mut self, room: usize) {
+        if self.data.capacity() >= LARGEST_POOLED {
+            return self.data.reserve(room);
+        }
+        let mut data = borrow_storage(CHUNK.max(2 * self.len() + room));
+        data.extend_from_slice(self.bytes());
+        self.clear();
+        self.data = data;
     }
 
     #[cold]
@@ -179,7 +192,7 @@ mod tests {
 
     #[test]
     fn bytes_come_out_in_order_while_the_storage_shrinks() {
-        let sent: Vec<u8> = (0..8 * LARGEST_POOLED).map(|index| (index % 251) as u8).collect();
+        let sent: Vec<u8> = (0..3 * LARGEST_POOLED).map(|index| (index % 251) as u8).collect();
         let mut buffer = Buffer::default();
         buffer.append(&sent);
         for (index, piece) in sent.chunks(100_000).enumerate() {

@@ -136,7 +136,7 @@ impl Outbox {
         self.window = (self.window + 1).min(widest);
         match slot.0.wrapping_sub(self.first) as usize {
             0 => {
-                self.ready.append(reply);
+                self.ready.append_loosely(reply);
                 self.advance();
             }
             index => self.stash(index, reply),
@@ -146,7 +146,7 @@ impl Outbox {
     /// Adds something that no slot was reserved for, behind all that have been.
     pub fn push(&mut self, bytes: &[u8]) {
         if self.places.is_empty() {
-            self.ready.append(bytes);
+            self.ready.append_loosely(bytes);
             self.due = true;
         } else {
             self.places.push_back(Place { ends_burst: true, ..AWAITED });
@@ -235,7 +235,7 @@ impl Outbox {
 
     #[inline(never)]
     fn set_apart(&mut self, index: usize, reply: &[u8]) {
-        self.apart.entry(Slot(self.first).plus(index).0).or_default().append(reply);
+        self.apart.entry(Slot(self.first).plus(index).0).or_default().append_loosely(reply);
     }
 
     #[inline(never)]

@@ -146,8 +146,8 @@ impl<W> Pipeline<W> {
             return Err(Unsolicited);
         }
         // The client was told QUEUED long ago, so this is its only chance to learn what the node refused.
-        let is_aborted = |_: &Box<Error>| reply.is_error("EXECABORT") || request.ends_with(DISCARD);
-        let refusal = self.cause.take().filter(is_aborted).map(|cause| Box::new(Error::Aborted(cause)));
+        let cause = self.cause.take().filter(|_| reply.is_error("EXECABORT") || request.ends_with(DISCARD));
+        let refusal = cause.map(|cause| Box::new(Error::Aborted(cause)));
         deliver(&mut oldest.waiter, request, refusal.as_deref().map_or(Ok(reply), Err));
         oldest.waiter = None;
         self.batch.bytes.consume(len);

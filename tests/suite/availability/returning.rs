@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use crate::resize::rig::{Rig, change};
 use crate::support::process::{Output, run};
 use crate::support::programs::ringway;
-use crate::support::{Client, Fleet, Proxy, Redis, Relay, eventually};
+use crate::support::redis::at_least;
+use crate::support::{Client, Fleet, Port, Proxy, Redis, Relay, eventually};
 
 const KEYS: usize = 120;
 
@@ -158,7 +159,9 @@ fn a_node_that_was_part_of_another_ring_is_not_served_when_it_returns() {
 
 #[test]
 fn cluster_mode_is_refused_at_a_start_and_when_a_node_returns_in_it() {
-    let (plain, cluster) = ([Redis::start(), Redis::start()], Redis::with(&["--cluster-enabled", "yes"]));
+    let (plain, bus) = ([Redis::start(), Redis::start()], Port::reserve());
+    let arguments = ["--cluster-enabled", "yes", "--cluster-port", &bus.to_string()];
+    let cluster = Redis::with(&arguments[..if at_least(7, 0) { 4 } else { 2 }]);
     let refusal = Proxy::over([plain[0].address(), cluster.address()]).refusal();
     assert!(refusal.contains("node n1 is in cluster mode"), "{refusal}");
 
