@@ -122,11 +122,10 @@ fn figure(name: &[u8], values: &[Frame]) -> Value {
         b':' if name.contains("-per-") => (numbers.fold(0, i64::saturating_add) / count as i64).into(),
         b':' if ["tracking-", "sample-", "collection-"].iter().any(|it| name.starts_with(it)) => numbers.max().into(),
         b':' => numbers.fold(0, i64::saturating_add).into(),
-        // Keys with their figures, the hottest first.
+        // Every node's keys with their figures, the hottest first. No reply says how many were asked for.
         b'*' | b'%' if name.starts_with("by-") => {
             let mut keys = Vec::from_iter(values.iter().flat_map(Frame::pairs));
             keys.sort_by_key(|(_, figure)| Reverse(figure.int()));
-            keys.truncate(values.iter().map(|list| list.pairs().count()).max().unwrap_or_default());
             Value::array(keys.into_iter().flat_map(<[Frame; 2]>::from))
         }
         b'*' | b'%' if name.starts_with("db.") => Value::map(figures(values)),

@@ -15,6 +15,8 @@ const TURNS: usize = 2;
 /// A turn is this part of the key's queue, within these bounds. A shorter one would leave the node idle between two.
 const TURNS_PER_QUEUE: u32 = 32;
 const TURN_BOUNDS: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(2));
+/// Where the way to the node is slow, a turn grows until two of them fill most of a lap. With a half it would not stop.
+const LAP_SHARE: f32 = 0.45;
 /// A key is shielded when it takes this share of its node's time, with so much work and so many commands queueing.
 const MIN_LOAD: f64 = 0.1;
 const MIN_QUEUE: Duration = Duration::from_millis(1);
@@ -119,10 +121,13 @@ impl Suspect {
         Duration::from_nanos(self.cost.load(Relaxed))
     }
 
-    /// How much of the node's time one turn may take.
-    pub fn turn(&self, round_trip: Duration) -> Duration {
+    /// How much of the node's time one turn may take. `lap` is how long turns have lately taken to come back.
+    pub fn turn(&self, round_trip: Duration, lap: Duration) -> Duration {
         let queue = Duration::from_nanos(self.queue.load(Relaxed));
-        (queue / TURNS_PER_QUEUE).clamp(TURN_BOUNDS.0, TURN_BOUNDS.1).max(round_trip)
+        (queue / TURNS_PER_QUEUE)
+            .clamp(TURN_BOUNDS.0, TURN_BOUNDS.1)
+            .max(round_trip)
+            .max(lap.mul_f32(LAP_SHARE).min(TURN_BOUNDS.1))
     }
 }
 

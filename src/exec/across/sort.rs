@@ -11,7 +11,7 @@ use crate::command::{Command, is_option};
 use crate::error::{Result, Usage};
 use crate::own_keys;
 use crate::plan::sort::substitute;
-use crate::resp::Value;
+use crate::resp::{Reply, Value};
 use crate::script::read_number;
 
 /// What a key that is looked up costs: so many copies of its name in the commands that fetch it, and so many bytes more.
@@ -113,21 +113,33 @@ async fn order(reader: &Reader<'_>, options: &Options<'_>) -> Result<Vec<Vec<u8>
         let ranks = Vec::from_iter(weights.iter().map(|weight| ranks.get(until_nul(weight.as_ref()?))));
         sorted(&|one, other| ranks[one].cmp(&ranks[other]))
     } else {
+        check_odd_weights(reader, &weights).await?;
         let scores = weights.iter().map(|weight| weight.as_deref().map_or(Some(0.0), score));
         let scores = scores.collect::<Option<Vec<_>>>().ok_or(Usage::SortWeight)?;
         sorted(&|one, other| scores[one].total_cmp(&scores[other]).then(elements[one].cmp(elements[other])))
     }
 }
 
+/// Servers differ in whether they read an empty weight, or one with a space in front or in hexadecimal.
+async fn check_odd_weights(reader: &Reader<'_>, weights: &[Found]) -> Result<()> {
+    let is_odd = |weight: &&[u8]| !str::from_utf8(weight).is_ok_and(|text| text.parse::<f64>().is_ok());
+    let odd = Vec::from_iter(weights.iter().flatten().map(Vec::as_slice).filter(is_odd).take(CHUNK));
+    if odd.is_empty() { Ok(()) } else { sort_on_node(reader, &odd, b"ASC").await.map(drop) }
+}
+
+/// Has the input's node sort a few words.
+async fn sort_on_node(reader: &Reader<'_>, few: &[&[u8]], how: &[u8]) -> Result<Reply> {
+    let (node, scratch) = (reader.locate(reader.command.arg(1)), reader.scratch(b""));
+    let mut sends = fill(reader, node, b"RPUSH", &scratch, few);
+    sends.extend([reader.aside(node, &[b"SORT", &scratch, how]), reader.aside(node, &[b"DEL", &scratch])]);
+    Ok(reader.run_on_scratch(&sends).await?.swap_remove(sends.len() - 2))
+}
+
 /// Orders distinct words by the locale of the input's node, which is sent only a few at a time.
 async fn collate<'w>(reader: &Reader<'_>, words: Vec<&'w [u8]>) -> Result<Vec<&'w [u8]>> {
-    let (node, scratch) = (reader.locate(reader.command.arg(1)), reader.scratch(b""));
     let sort = async |few: Vec<&'w [u8]>| {
-        let mut sends = fill(reader, node, b"RPUSH", &scratch, &few);
-        sends.extend([reader.aside(node, &[b"SORT", &scratch, b"ALPHA"]), reader.aside(node, &[b"DEL", &scratch])]);
-        let (replies, known) = (reader.run_on_scratch(&sends).await?, foldhash::HashSet::from_iter(few));
-        let sorted = strings(replies[sends.len() - 2].frame());
-        Result::<_>::Ok(Vec::from_iter(sorted.into_iter().filter_map(|word| known.get(word).copied())))
+        let (sorted, known) = (sort_on_node(reader, &few, b"ALPHA").await?, foldhash::HashSet::from_iter(few));
+        Result::<_>::Ok(Vec::from_iter(strings(sorted.frame()).into_iter().filter_map(|word| known.get(word).copied())))
     };
     let (mut sorted, mut parts) = (Vec::new(), vec![words]);
     while let Some(mut part) = parts.pop() {

@@ -1,6 +1,6 @@
 //! XREAD and XREADGROUP over streams on several nodes.
 
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
 use super::reader::{Reader, Staged, first_error};
 use crate::command::{Command, Flags, StreamRead};
@@ -55,7 +55,8 @@ impl Read {
                 reply => reply,
             }
         };
-        let looks = try_join_all(streams().map(look)).await?;
+        // The first stream's error counts, whichever node answers first.
+        let looks = join_all(streams().map(look)).await.into_iter().collect::<Result<Vec<_>>>()?;
         if !consumes {
             return Ok(Staged::done(merge(&Vec::from_iter(looks.iter().map(Reply::frame)), protocol)));
         }

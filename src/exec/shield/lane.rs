@@ -5,7 +5,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
@@ -42,12 +42,15 @@ pub struct Lane {
     evidence: Cell<Evidence>,
     /// Of the last reply that was looked at.
     reply_size: Cell<u32>,
+    /// A moving average of the time from a turn's release to its last reply.
+    lap: Cell<Duration>,
 }
 
 /// Commands that were sent together. It is dropped when the last has been answered.
 struct Turn {
     lane: Rc<Lane>,
     _permit: Option<OwnedSemaphorePermit>,
+    released: Instant,
     /// In microseconds: the times after the commands, less those before them.
     spent: Cell<i64>,
     has_failed: Cell<bool>,
@@ -60,7 +63,7 @@ struct Turn {
 
 impl Lane {
     pub fn new(suspect: Arc<Suspect>, links: Rc<SharedLinks>, marks: Marks) -> Rc<Self> {
-        let (queue, is_running, moved, term, key, others_until, evidence, reply_size) = Default::default();
+        let (queue, is_running, moved, term, key, others_until, evidence, reply_size, lap) = Default::default();
         let probes = PROBES.into();
         Rc::new(Self {
             suspect,
@@ -75,6 +78,7 @@ impl Lane {
             probes,
             evidence,
             reply_size,
+            lap,
         })
     }
 
@@ -154,7 +158,7 @@ impl Lane {
     }
 
     fn turn(&self) -> Duration {
-        self.suspect.turn(self.links.upstream.round_trip())
+        self.suspect.turn(self.links.upstream.round_trip(), self.lap.get())
     }
 
     /// A read that has joined costs the node nothing, but its reply takes the worker's time.
@@ -186,6 +190,7 @@ impl Lane {
         let turn = Rc::new(Turn {
             lane: self.clone(),
             _permit: permit,
+            released: Instant::now(),
             spent,
             has_failed,
             own,
@@ -256,6 +261,7 @@ impl Turn {
 impl Drop for Turn {
     fn drop(&mut self) {
         let (lane, own @ 1.., latency) = (&self.lane, self.own.get(), self.latency.get()) else { return };
+        lane.lap.update(|lap| (lap * 7 + self.released.elapsed()) / 8);
         // The node's clock may have been set meanwhile.
         let spent = u64::try_from(self.spent.get()).ok().filter(|_| !self.has_failed.get()).unwrap_or_default();
         let spent = Duration::from_micros(spent).saturating_sub(OTHER_COST * self.others.get()) / own;

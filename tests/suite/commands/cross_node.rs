@@ -185,9 +185,12 @@ fn sort_never_looks_up_a_pattern_on_the_wrong_node() {
 fn sort_with_patterns_orders_as_one_redis_does() {
     Pair::in_both_protocols(|pair| {
         pair.agree_each(["RPUSH in0 d a f c b e a", "SADD in1 d c b a", "ZADD in2 1 d 2 b 3 a", "HSET h:a f 3"]);
-        pair.agree_each(["MSET w:a 1e1 w:b ' 9' w:c '' w:d -inf w:e 9 n:a B n:b a n:c 10 n:d 9", "HSET h:b f 1"]);
+        pair.agree_each([
+            "MSET o:a ' 9' o:b '' o:c 0x10 w:a 1e1 w:b 9 w:c -0 w:d -inf w:e 9 n:a B n:b a n:c 10 n:d 9",
+            "HSET h:b f 1",
+        ]);
         for key in ["in0", "in1", "in2", "none", "w:a"] {
-            for by in ["BY w:*", "BY n:* ALPHA", "BY n:*", "BY h:*->f", "ALPHA", "BY nosort BY w:*", ""] {
+            for by in ["BY w:*", "BY o:*", "BY n:* ALPHA", "BY n:*", "BY h:*->f", "ALPHA", "BY nosort BY w:*", ""] {
                 for rest in ["GET # GET n:* GET h:*->f GET x", "DESC LIMIT 1 2 GET w:*", "LIMIT -1 x", "LIMIT 9 1"] {
                     pair.agree_each([format!("SORT {key} {by} {rest} STORE out"), "LRANGE out 0 -1".into()]);
                     if key != "in1" || !by.contains("nosort") {
