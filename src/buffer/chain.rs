@@ -154,7 +154,7 @@ impl Chain {
         }
         let least = match self.len() {
             0 => SLIP,
-            ..LARGE => CHUNK,
+            1..LARGE => CHUNK,
             _ => LARGE / 4,
         };
         let data = borrow_storage(least.max(self.open.len() + bytes.len()));
