@@ -1,4 +1,4 @@
-//! Each scenario returns what happened, and whether that is within the bound that `docs/reliability.md` states.
+//! Each scenario returns what happened, and whether that is within its bound.
 
 use std::io::{BufWriter, Read, Seek, Write};
 use std::net::TcpStream;

@@ -1,6 +1,7 @@
 //! A write that timed out never lands after a later one. The relay stands for address translation, too.
 
 use super::rights::restricted;
+use crate::support::redis::at_least;
 use crate::support::relay::Action;
 use crate::support::{Client, Proxy, Redis, Relay, eventually};
 
@@ -32,6 +33,21 @@ fn a_link_that_timed_out_is_killed_behind_address_translation() {
     let (mut client, link) = time_out(&proxy, &relay, &node);
     eventually("the later write is done", || client.call("SET key later") == "OK");
     assert!(!is_connected(&node, link));
+    relay.resume();
+    assert_eq!(client.call("GET key"), "later");
+}
+
+#[test]
+fn a_huge_write_that_timed_out_on_a_link_of_its_own_is_killed_before_the_next() {
+    let node = Redis::start();
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("timeout: 2s").start();
+    let mut client = proxy.client();
+    eventually("the node is served", || client.call("SET key early") == "OK");
+    relay.on_request("belated", Action::Stall);
+    client.fails(["SET", "key", &("x".repeat(9 << 20) + "belated")], "UNCERTAIN");
+    eventually("the later write is done", || client.call("SET key later") == "OK");
+    assert!(node.calls("client|kill") > 0 || !at_least(7, 0));
     relay.resume();
     assert_eq!(client.call("GET key"), "later");
 }

@@ -103,7 +103,7 @@ fn a_proxy_that_starts_later_takes_the_stored_nodes_over_its_own() {
 }
 
 #[test]
-fn clamp_rules_are_shared_and_each_proxy_counts_its_own_traffic() {
+fn clamp_rules_hold_on_every_proxy_and_are_lifted_on_all() {
     let mut group = Group::start(2, LONG_LEASE);
     group.proxies[0].client().ok("PROXY CLAMP hot:* 3");
     group.join(LONG_LEASE);
@@ -113,7 +113,8 @@ fn clamp_rules_are_shared_and_each_proxy_counts_its_own_traffic() {
     };
     for proxy in &group.proxies {
         wait_for_clamp(proxy, "hot:*");
-        assert!((3..50).contains(&passed(proxy.client())));
+        // Its share of the limit depends on what it has heard of the others' demand by now.
+        eventually("it passes some and refuses others", || (1..50).contains(&passed(proxy.client())));
     }
     assert_eq!(group.proxies[2].client().call("PROXY UNCLAMP hot:*").int(), 1);
     eventually("the rule is gone", || !has_clamp(&group.proxies[0], "hot:*"));
