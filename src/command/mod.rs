@@ -4,6 +4,7 @@
 //! request to its [`Spec`]. `docs/commands.md` is generated from the same rows.
 
 pub mod describe;
+pub mod stream_writes;
 pub mod subcommands;
 
 mod invocation;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::connection::Connection;
 use super::error::{Error, Unsupported};
-use crate::resp::{OwnedRequest, Request};
+use crate::command::stream_writes::is_usual_idmp;
+use crate::resp::OwnedRequest;
 
 /// Came with Redis 7.0, as did functions and the counters of streams.
 pub const EXPIRE_TIME: &str = "PEXPIRETIME";
@@ -12,9 +13,6 @@ pub const FIELD_TTLS: &str = "HPEXPIREAT";
 const IDEMPOTENT_PRODUCERS: &str = "XCFGSET";
 const RELEASED_ENTRIES: &str = "XNACK";
 pub const TIME_SERIES: &str = "TS.INFO";
-
-/// What XCFGSET's two settings are unless somebody changes them.
-const USUAL_IDMP_SETTING: i64 = 100;
 
 /// Which of the commands above a server knows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,11 +57,6 @@ impl Features {
             _ => Ok(Some(request)),
         }
     }
-}
-
-/// `XCFGSET key IDMP-DURATION seconds IDMP-MAXSIZE count`
-fn is_usual_idmp(request: Request) -> bool {
-    [3, 5].into_iter().all(|index| request.int(index) == Some(USUAL_IDMP_SETTING))
 }
 
 #[cfg(test)]

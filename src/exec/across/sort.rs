@@ -7,10 +7,9 @@ use futures_util::future::try_join_all;
 
 use super::inputs::{CHUNK, fill, strings};
 use super::reader::{Reader, Staged};
-use crate::command::{Command, is_option};
 use crate::error::{Result, Usage};
 use crate::own_keys;
-use crate::plan::sort::substitute;
+use crate::plan::sort::{Options, substitute};
 use crate::resp::{Reply, Value};
 use crate::script::read_number;
 
@@ -19,17 +18,6 @@ const LOOKUP_COPIES: usize = 4;
 const LOOKUP_OVERHEAD: usize = 256;
 
 type Found = Option<Vec<u8>>;
-
-#[derive(Default)]
-struct Options<'a> {
-    by: Option<&'a [u8]>,
-    keeps_order: bool,
-    is_alpha: bool,
-    is_descending: bool,
-    limit: Option<[i64; 2]>,
-    gets: Vec<&'a [u8]>,
-    store: Option<&'a [u8]>,
-}
 
 pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
     let options = Options::of(reader.command)?;
@@ -46,35 +34,6 @@ pub async fn stage(reader: &Reader<'_>) -> Result<Staged> {
     sends.push(reader.write(home, &[b"SORT", &scratch, b"BY", b"nosort", b"STORE", destination]));
     sends.push(reader.aside(home, &[b"DEL", &scratch]));
     Ok(Staged::replying_as(sends, real))
-}
-
-impl<'a> Options<'a> {
-    fn of(command: Command<'a>) -> Result<Self, Usage> {
-        let (mut options, mut index, request) = (Self::default(), 2, command.request);
-        while index < request.len() {
-            let is = |word, values: usize| is_option(request, index, word) && index + values < request.len();
-            let (value, mut values) = (command.arg(index + 1), 1);
-            if is("ASC", 0) || is("DESC", 0) {
-                (options.is_descending, values) = (is("DESC", 0), 0);
-            } else if is("ALPHA", 0) {
-                (options.is_alpha, values) = (true, 0);
-            } else if is("LIMIT", 2) {
-                let number = |offset| request.int(index + offset).ok_or(Usage::NotAnInteger);
-                (options.limit, values) = (Some([number(1)?, number(2)?]), 2);
-            } else if is("STORE", 1) && command.spec.name == "sort" {
-                options.store = Some(value);
-            } else if is("BY", 1) {
-                options.by = Some(value);
-                options.keeps_order |= substitute(value, b"").is_none();
-            } else if is("GET", 1) {
-                options.gets.push(value);
-            } else {
-                return Err(Usage::Syntax);
-            }
-            index += 1 + values;
-        }
-        Ok(options)
-    }
 }
 
 /// The elements within the limit, in order.

@@ -1,8 +1,4 @@
 //! Copying a stream by its own commands.
-//!
-//! XCLAIM can only make a pending entry for an entry that exists, and a group may well wait for one that has been
-//! trimmed or deleted. So the copy gets a placeholder for each such entry, keeps every entry until its groups have been
-//! written, and only then deletes what the original has lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,10 +6,13 @@ use std::fmt;
 use super::pipeline::request;
 use super::route::Route;
 use super::source::{Stop, strings};
+use crate::command::stream_writes::{self as writes, has_producers, text};
 use crate::resp::{Frame, OwnedRequest, Reply};
 
 /// Pending entries, or ids, to a request.
 const PAGE: usize = 1000;
+/// The idle time of a pending entry that XNACK has released, and that has no consumer.
+const RELEASED: i64 = -1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Id(u64, u64);
@@ -31,15 +30,10 @@ pub struct StreamCopy {
     pending: u64,
 }
 
-/// Whether the stream remembers what idempotent producers have added. No command but DUMP reads that.
-pub fn has_producers(info: Frame) -> bool {
-    number(info, "pids-tracked") > 0
-}
-
 impl StreamCopy {
     /// The commands that make an empty stream.
     pub fn create(route: Route) -> [OwnedRequest; 2] {
-        [route.request("XGROUP CREATE", &[b"", b"0", b"MKSTREAM"]), route.request("XGROUP DESTROY", &[b""])]
+        writes::empty_stream().map(|write| write.on(route.name))
     }
 
     /// Makes the entries that the original has now the goal.
@@ -95,8 +89,7 @@ impl StreamCopy {
             if fields.is_none() && self.first.is_some_and(|first| id >= first) {
                 self.doubtful.insert(id);
             }
-            let id = id.to_string();
-            route.request("XADD", &[vec![id.as_bytes()], fields.unwrap_or_else(|| vec![b"", b""])].concat())
+            writes::entry(id.to_string().as_bytes(), fields.as_deref()).on(route.name)
         });
         Ok(adds.collect())
     }
@@ -122,38 +115,15 @@ impl StreamCopy {
             route.write(deletions).await?;
         }
 
-        let (last, field) = (last.to_string(), |of: Frame, name| Some(of.field(name)?.int()?.to_string()));
-        let mut requests = vec![match first {
-            Some(first) => route.request("XTRIM", &[b"MINID", first.to_string().as_bytes()]),
-            None => route.request("XTRIM", &[b"MAXLEN", b"0"]),
-        }];
-        requests.push(match field(info, "entries-added") {
-            Some(added) => {
-                let deleted = text(info, "max-deleted-entry-id");
-                route.request("XSETID", &[last.as_bytes(), b"ENTRIESADDED", added.as_bytes(), b"MAXDELETEDID", deleted])
-            }
-            None => route.request("XSETID", &[last.as_bytes()]),
-        });
-        for group in groups {
-            let read = field(group, "entries-read");
-            let mut rest = vec![text(group, "name"), text(group, "last-delivered-id")];
-            rest.extend(read.iter().flat_map(|read| [b"ENTRIESREAD", read.as_bytes()]));
-            requests.push(route.request("XGROUP SETID", &rest));
-        }
-        if let Some((duration, size)) = field(info, "idmp-duration").zip(field(info, "idmp-maxsize")) {
-            requests.push(
-                route.request("XCFGSET", &[b"IDMP-DURATION", duration.as_bytes(), b"IDMP-MAXSIZE", size.as_bytes()]),
-            );
-        }
-        route.write(requests).await
+        let mut writes = vec![writes::trim(first.map(|first| first.to_string()).as_deref().map(str::as_bytes))];
+        writes.extend(writes::last_ids(info, groups.into_iter(), true).into_iter().chain(writes::idmp_settings(info)));
+        route.write(writes.iter().map(|write| write.on(route.name)).collect()).await
     }
 }
 
 async fn copy_group(route: Route<'_>, group: &[u8]) -> Result<(), Stop> {
     let consumers = route.read("XINFO CONSUMERS", &[group]).await?;
-    let mut requests = vec![route.request("XGROUP CREATE", &[group, b"0"])];
-    requests
-        .extend(consumers.frame().items().map(|it| route.request("XGROUP CREATECONSUMER", &[group, text(it, "name")])));
+    let mut writes = writes::group(group, consumers.frame().items());
     let mut after = "-".to_owned();
     loop {
         let reads = [OwnedRequest::new(["TIME"]), pending_request(&route.key.name, group, &after, "+")];
@@ -162,29 +132,11 @@ async fn copy_group(route: Route<'_>, group: &[u8]) -> Result<(), Stop> {
         for entry in &pending {
             let part = |index| route.source.expect("XPENDING", entry.item(index));
             let (id, consumer) = (part(0)?.bytes().unwrap_or_default(), part(1)?.bytes().unwrap_or_default());
-            let (idle, count) = (part(2)?.int().unwrap_or_default(), part(3)?.int().unwrap_or_default().to_string());
-            let (count, delivered) = (count.as_bytes(), now.saturating_sub(idle).to_string());
-            requests.push(match idle {
-                // XNACK has released it, and it has no consumer.
-                -1 => route.request("XNACK", &[group, b"FAIL", b"IDS", b"1", id, b"RETRYCOUNT", count, b"FORCE"]),
-                _ => route.request(
-                    "XCLAIM",
-                    &[
-                        group,
-                        consumer,
-                        b"0",
-                        id,
-                        b"TIME",
-                        delivered.as_bytes(),
-                        b"RETRYCOUNT",
-                        count,
-                        b"FORCE",
-                        b"JUSTID",
-                    ],
-                ),
-            });
+            let (idle, count) = (part(2)?.int().unwrap_or_default(), part(3)?.int().unwrap_or_default());
+            let claim = (idle != RELEASED).then(|| (consumer, now.saturating_sub(idle)));
+            writes.push(writes::pending(group, id, claim, count));
         }
-        route.write(std::mem::take(&mut requests)).await?;
+        route.write(writes.drain(..).map(|write| write.on(route.name)).collect()).await?;
         match pending.get(PAGE - 1).and_then(|entry| id_at(*entry, 0)) {
             Some(last) if last < Id(u64::MAX, u64::MAX) => after = format!("({last}"),
             _ => return Ok(()),
@@ -216,10 +168,6 @@ fn first_id(info: Frame) -> Option<Id> {
 
 fn id_at(array: Frame, index: usize) -> Option<Id> {
     Id::parse(array.item(index)?.bytes()?)
-}
-
-fn text<'a>(map: Frame<'a>, field: &str) -> &'a [u8] {
-    map.field(field).and_then(|value| value.bytes()).unwrap_or_default()
 }
 
 fn number(map: Frame, field: &str) -> u64 {

@@ -8,6 +8,7 @@ use super::route::Route;
 use super::source::{Stop, strings};
 use super::stream::{self, StreamCopy};
 use super::touched::Touched;
+use crate::command::stream_writes::has_producers;
 use crate::migrate::error::{Error, Unsupported};
 use crate::migrate::features::{EXPIRE_TIME, FIELD_TTLS};
 use crate::resp::{OwnedRequest, Reply};
@@ -113,7 +114,7 @@ impl KeyCopy {
                 return Err(Error::CompactionRule(route.key.clone()).into());
             }
             Kind::Other(_) => Way::OnlyDump,
-            Kind::Stream if stream::has_producers(route.read("XINFO STREAM", &[]).await?.frame()) => Way::OnlyDump,
+            Kind::Stream if has_producers(route.read("XINFO STREAM", &[]).await?.frame()) => Way::OnlyDump,
             _ if may_dump && size <= MAX_DUMP && route.target.reads_dumps() => Way::Dump,
             _ => Way::Pieces,
         };

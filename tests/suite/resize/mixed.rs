@@ -55,6 +55,44 @@ fn a_key_is_copied_and_renamed_to_a_node_that_cannot_read_its_dump() {
     }
 }
 
+#[test]
+fn a_key_is_moved_to_a_database_on_a_node_that_cannot_read_its_dump() {
+    let fleet = Fleet::over(vec![foreign(&[]), foreign(&[])], |setup| setup.yaml("ring: {whole_databases: [1]}"));
+    let (mut client, mut other) = (fleet.client(), fleet.client());
+    other.ok("SELECT 1");
+    other.ok("SET probe 1");
+    let home = usize::from(fleet.nodes[1].client().pipeline(["SELECT 1", "EXISTS probe"])[1] == 1);
+    for key in every_kind(&mut client, &format!("\x06{{{}}}", fleet.key_on(1 - home)), 30) {
+        let before = contents(&mut client, &key);
+        assert_eq!([client.call(["MOVE", &key, "1"]), client.call(["EXISTS", &key])], [1, 0]);
+        assert_eq!(contents(&mut other, &key), before);
+    }
+}
+
+#[test]
+fn a_rename_carries_what_only_newer_servers_have_or_changes_nothing() {
+    for (writes, command, what) in &NEWER[..3] {
+        for can_hold in [true, false] {
+            let target = if can_hold { foreign(&[]) } else { lacking(&[command]) };
+            let fleet = Fleet::over(vec![foreign(&[]), target], |setup| setup);
+            let ([here, there], mut client) = ([0, 1].map(|node| fleet.proxy.key_on(node, "\x06")), fleet.client());
+            let written = writes.iter().map(|write| fleet.nodes[0].client().call(write.replace("{}", &here)));
+            if Vec::from_iter(written).iter().any(|reply| reply.error().is_some()) {
+                assert!(!at_least(8, 8), "{writes:?}");
+                continue;
+            }
+            let (before, reply) = (contents(&mut client, &here), client.call(["RENAME", &here, &there]));
+            assert!(
+                if can_hold { reply == "OK" } else { reply.error().is_some_and(|it| it.contains(what)) },
+                "{reply:?}"
+            );
+            let (kept, gone) = if can_hold { (&there, &here) } else { (&here, &there) };
+            assert_eq!(contents(&mut client, kept), before);
+            assert_eq!(client.call(["EXISTS", gone]), 0);
+        }
+    }
+}
+
 /// What only newer servers have, each with the command that an older one lacks and the words of the refusal.
 const NEWER: [(&[&str], &str, &str); 4] = [
     (&["HSET {} a 1 b 2", "HPEXPIREAT {} 9000000000000 FIELDS 1 a"], "HPEXPIREAT", "field TTLs"),

@@ -302,7 +302,7 @@ pub fn contents(client: &mut Client, key: &str) -> Vec<String> {
             };
             found.extend(stream.field("entries").items().iter().map(|entry| format!("{entry:?}")));
             found.extend(fields(&stream, &["length", "last-generated-id", "max-deleted-entry-id", "entries-added"]));
-            found.extend(fields(&stream, &["idmp-duration", "iids-tracked"]));
+            found.extend(fields(&stream, &["idmp-duration", "idmp-maxsize", "iids-tracked"]));
             for group in stream.field("groups").items() {
                 found.extend(fields(group, &["name", "last-delivered-id", "entries-read"]));
                 found.extend(group.field("consumers").items().iter().flat_map(|it| fields(it, &["name", "pel-count"])));
