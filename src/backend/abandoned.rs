@@ -36,13 +36,21 @@ pub enum KillError {
 pub struct Abandoned {
     links: Mutex<Vec<LinkId>>,
     any: AtomicBool,
+    /// One of them had commands of clients that may send more.
+    has_successors: AtomicBool,
 }
 
 impl Abandoned {
-    pub fn add(&self, link: LinkId) {
+    pub fn add(&self, link: LinkId, has_successors: bool) {
         let mut links = self.links.lock();
         links.push(link);
         self.any.store(true, Ordering::Release);
+        self.has_successors.fetch_or(has_successors, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn has_successors(&self) -> bool {
+        self.has_successors.load(Ordering::Acquire)
     }
 
     pub fn any(&self) -> bool {
@@ -65,6 +73,7 @@ impl Abandoned {
             let mut left = self.links.lock();
             left.retain(|link| !links.contains(link));
             self.any.store(!left.is_empty(), Ordering::Release);
+            self.has_successors.fetch_and(!left.is_empty(), Ordering::Release);
         }
         Ok(())
     }

@@ -1,7 +1,6 @@
 //! Waiting for a reply with a closure or a future, for work that is off the plain path.
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use tokio::sync::oneshot;
 
@@ -25,8 +24,6 @@ type OnPush = Box<dyn Fn(Frame)>;
 
 impl Owner for Callbacks {
     type Waiter = Option<Callback>;
-
-    fn set_time(&self, _: Instant) {}
 
     fn deliver(&self, waiter: Self::Waiter, _: &[u8], reply: Result<Frame, &Error>) {
         if let Some(callback) = waiter {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::timeout;
 
 use super::abandoned::{Abandoned, KillError, LinkId};
@@ -73,6 +73,8 @@ pub struct Upstream {
     /// The quickest that its monitor has seen on its present connection, in microseconds.
     pub(super) round_trip: AtomicU64,
     abandoned: Abandoned,
+    /// Held by whoever connects only to kill those.
+    clearing: Mutex<()>,
     /// It stands for one of the node's replicas, which is only read.
     is_replica: bool,
 }
@@ -112,6 +114,7 @@ impl Upstream {
             usage: ArcSwapOption::empty(),
             round_trip: AtomicU64::new(0),
             abandoned: Abandoned::default(),
+            clearing: Mutex::default(),
             is_replica: false,
         }
     }
@@ -270,10 +273,26 @@ impl Upstream {
         self.status.borrow().generation
     }
 
-    pub(super) fn abandon(&self, link: LinkId) {
+    pub(super) fn abandon(&self, link: LinkId, has_successors: bool) {
         if !self.is_replica {
-            self.abandoned.add(link);
+            self.abandoned.add(link, has_successors);
         }
+    }
+
+    /// Whether a client's next command could be overtaken by an earlier one that was given up.
+    #[inline]
+    pub(super) fn may_run_late(&self) -> bool {
+        self.abandoned.has_successors()
+    }
+
+    /// Returns once it cannot. A link that is open must wait for that as a new one does.
+    pub(super) async fn clear_the_way(&self) -> Result<(), Arc<str>> {
+        let cleared = timeout(self.timeout(), async {
+            let _alone = self.clearing.lock().await;
+            if self.may_run_late() { self.kill_abandoned().await } else { Ok(()) }
+        });
+        let cleared = cleared.await.unwrap_or_else(|_| Err("it may still run commands that timed out".into()));
+        cleared.or_else(|cause| if self.may_run_late() { Err(cause) } else { Ok(()) })
     }
 
     /// Whether the node may still run requests of a link that was given up.

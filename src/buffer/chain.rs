@@ -159,7 +159,9 @@ impl Chain {
         };
         let data = borrow_storage(least.max(self.open.len() + bytes.len()));
         let mut slip = std::mem::replace(&mut self.open, Buffer { data, start: 0 });
-        self.open.append(slip.bytes());
+        if !slip.is_empty() {
+            self.open.append(slip.bytes());
+        }
         self.open.append(bytes);
         slip.clear();
     }

@@ -30,7 +30,6 @@ const MAX_POOLED: usize = 2048;
 /// The least room that a read is given.
 const READ_ROOM: usize = 32 * 1024;
 
-#[derive(Default)]
 struct Pool {
     free: Vec<Vec<u8>>,
     /// The fewest that were free at any time since the last trim: so many were never needed.
@@ -38,7 +37,7 @@ struct Pool {
 }
 
 thread_local! {
-    static POOLS: RefCell<[Pool; SIZES.len()]> = RefCell::default();
+    static POOLS: RefCell<[Pool; SIZES.len()]> = const { RefCell::new([const { Pool { free: Vec::new(), unused: 0 } }; SIZES.len()]) };
     /// The large buffer that is being served. A chain may keep a part of it instead of a copy.
     static LENT: RefCell<Option<Rc<Buffer>>> = const { RefCell::new(None) };
 }
@@ -54,6 +53,7 @@ pub fn trim_pool() {
 }
 
 /// Storage for at least so many bytes.
+#[inline]
 fn borrow_storage(room: usize) -> Vec<u8> {
     let class = SIZES.iter().position(|&size| size >= room);
     let pooled = POOLS.with_borrow_mut(|pools| {
@@ -62,12 +62,26 @@ fn borrow_storage(room: usize) -> Vec<u8> {
         pool.unused = pool.unused.min(pool.free.len());
         storage
     });
-    pooled.unwrap_or_else(|| {
-        let size = class.map_or(room, |class| SIZES[class]);
-        let mut storage = Vec::with_capacity(if size > CHUNK { size.max(MAPPED) } else { size });
-        storage.shrink_to(size);
-        storage
-    })
+    pooled.unwrap_or_else(|| new_storage(class.map_or(room, |class| SIZES[class])))
+}
+
+#[cold]
+fn new_storage(size: usize) -> Vec<u8> {
+    let mut storage = Vec::with_capacity(if size > CHUNK { size.max(MAPPED) } else { size });
+    storage.shrink_to(size);
+    storage
+}
+
+#[inline(never)]
+fn return_storage(mut storage: Vec<u8>) {
+    if let Some(class) = SIZES.iter().position(|&size| size == storage.capacity()) {
+        storage.clear();
+        POOLS.with_borrow_mut(|pools| {
+            if pools[class].free.len() < MAX_POOLED {
+                pools[class].free.push(storage);
+            }
+        });
+    }
 }
 
 #[derive(Default)]
@@ -112,6 +126,7 @@ impl Buffer {
     }
 
     /// Drops `len` bytes from the front.
+    #[inline]
     pub fn consume(&mut self, len: usize) {
         self.start += len;
         if self.start >= self.data.len() {
@@ -125,16 +140,11 @@ impl Buffer {
     }
 
     /// Empties the buffer and gives its storage back.
+    #[inline]
     pub fn clear(&mut self) {
         self.start = 0;
-        let mut storage = std::mem::take(&mut self.data);
-        if let Some(class) = SIZES.iter().position(|&size| size == storage.capacity()) {
-            storage.clear();
-            POOLS.with_borrow_mut(|pools| {
-                if pools[class].free.len() < MAX_POOLED {
-                    pools[class].free.push(storage);
-                }
-            });
+        if self.data.capacity() > 0 {
+            return_storage(std::mem::take(&mut self.data));
         }
     }
 
@@ -155,7 +165,17 @@ impl Buffer {
         }
     }
 
+    #[inline]
     fn grow(&mut self, room: usize) {
+        if self.data.capacity() == 0 {
+            self.data = borrow_storage(CHUNK.max(room));
+        } else {
+            self.move_up(room);
+        }
+    }
+
+    #[inline(never)]
+    fn move_up(&mut self, room: usize) {
         if self.data.capacity() >= LARGEST_POOLED {
             return self.data.reserve(room);
         }

@@ -2,7 +2,8 @@
 
 use super::routes::Routes;
 use crate::command::{Command, Flags, Keyspace, Serve};
-use crate::plan::{self, Spread, sort};
+use crate::plan;
+use crate::plan::sort::{self, Lookups};
 use crate::ring::LANES;
 use crate::txn::{MAX_TARGETS, Marks, Target};
 
@@ -89,10 +90,10 @@ fn add(routes: &Routes, command: Command, in_multi: bool, targets: &mut Vec<Targ
             .extend([key_in(db, 1, false), key_in(plan::copy_database(command, u32::MAX).unwrap_or(db), 2, true)]),
         Serve::Sort => {
             add_named(routes, command, targets);
-            match sort::patterns(command) {
-                patterns if patterns.is_empty() => {}
-                _ if sort::spread(command, &routes.topology) == Spread::Nodes => targets.extend(database(db, false)),
-                _ => targets.push(token(command.arg(1), false)),
+            match sort::lookups(command, &routes.topology) {
+                Lookups::None => {}
+                Lookups::Token => targets.push(token(command.arg(1), false)),
+                Lookups::Any => targets.extend(database(db, false)),
             }
         }
         _ => add_named(routes, command, targets),

@@ -59,8 +59,8 @@ impl Gate {
     }
 
     #[inline]
-    pub fn begin(&self) {
-        self.busy.set(self.busy.get() + 1);
+    pub fn begin(&self, commands: usize) {
+        self.busy.set(self.busy.get() + commands);
     }
 
     #[inline]
@@ -74,7 +74,7 @@ impl Gate {
     /// Waits out a hold. The caller must read the routes afterwards.
     pub async fn pass(&self) -> Pass<'_> {
         self.until(|| !self.is_held()).await;
-        self.begin();
+        self.begin(1);
         Pass(self)
     }
 

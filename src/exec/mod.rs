@@ -17,6 +17,7 @@ mod client_list;
 mod cluster;
 mod config;
 mod counters;
+mod courier;
 mod drain;
 mod errands;
 mod executor;

@@ -12,7 +12,7 @@ use super::pending::{Books, Pending};
 use super::shared_links::SharedLinks;
 use super::shield::{Lanes, Outbound};
 use super::sponsor::{DataSponsor, Fellowship};
-use super::waiter::{ReplyRouter, SharedLink, Waiter};
+use super::waiter::{ReplyRouter, Waiter};
 use crate::backend::{Allowance, Pool, Tally, Upstream};
 use crate::command::Flags;
 use crate::resp::Protocol;
@@ -73,22 +73,8 @@ impl NodeLinks {
         if pending.spec.flags.has(Flags::WRITE) {
             self.note_write(&pending.client);
         }
-        if self.lanes.may_want(&pending.client, pending.admitted.check()) {
-            let waiter = Waiter::Client(pending);
-            return self.lanes.take(Outbound { waiter, requests: request, skip: 0, protocol, db });
-        }
-        self.shared.send(Waiter::Client(pending), request, 0, (protocol, db));
-    }
-
-    /// The same for any other waiter of a client's, given the link that the client has now.
-    #[inline]
-    pub fn send_on(&self, link: &SharedLink, outbound: Outbound) {
-        match outbound.waiter.pending() {
-            Some(pending) if self.lanes.may_want(&pending.client, pending.admitted.check()) => {
-                self.lanes.take(outbound)
-            }
-            _ => link.send(outbound.requests, outbound.skip, outbound.waiter),
-        }
+        let outbound = Outbound { waiter: Waiter::Client(pending), requests: request, skip: 0, protocol, db };
+        self.lanes.pass(outbound, |outbound| outbound.send(&self.shared));
     }
 
     #[inline(always)]

@@ -55,7 +55,8 @@ impl Nodes {
     /// Sends a part of the client's command on the link that it has been given for that.
     pub fn send_part(&self, link: &SharedLink, part: &Part, waiter: Waiter) {
         let (requests, skip, protocol, db) = (&part.requests[..], part.skip, self.protocol, self.db);
-        self.routes.nodes[part.node].send_on(link, Outbound { waiter, requests, skip, protocol, db });
+        let send = |outbound: Outbound| link.send(requests, skip, outbound.waiter);
+        self.routes.nodes[part.node].lanes.pass(Outbound { waiter, requests, skip, protocol, db }, send);
     }
 
     /// Sends one command to a node at once. An error reply is an `Err`.

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::counters::Counters;
+use super::courier::Courier;
 use super::gate::Gate;
 use super::hot::{Admission, Admitted};
 use super::slowlog::SlowlogWriter;
@@ -31,29 +32,33 @@ pub struct Books {
     pub clock: Rc<Clock>,
     pub gate: Rc<Gate>,
     pub counters: Rc<Counters>,
+    pub courier: Courier,
     pub admission: Rc<Admission>,
     pub slowlog: SlowlogWriter,
+}
+
+/// A request's size as a [`Pending`] keeps it.
+#[inline(always)]
+pub fn counted_size(size: usize) -> u32 {
+    size.try_into().unwrap_or(u32::MAX)
 }
 
 impl Books {
     /// `size` is the bytes that the command puts on the links, or `None` if it blocks.
     #[inline(always)]
     pub fn begin(&self, client: &Rc<Client>, spec: &'static Spec, admitted: Admitted, size: Option<usize>) -> Pending {
-        let (blocks, size) = (size.is_none(), u32::try_from(size.unwrap_or(0)).unwrap_or(u32::MAX));
-        let mut slot = Slot::default();
-        if !blocks {
-            self.gate.begin();
-            slot = client.outbox.borrow_mut().reserve(size);
-        }
-        let started = self.clock.now() as u32;
-        Pending { client: client.clone(), spec, slot, started, size, blocks, muted: false, admitted }
+        let (blocks, size) = (size.is_none(), counted_size(size.unwrap_or(0)));
+        let slot = if blocks { Slot::default() } else { self.begin_several(client, 1, size as usize) };
+        let mut pending = self.one_of_several(client, spec, admitted, (slot, size));
+        pending.blocks = blocks;
+        pending
     }
 
     /// Begins several commands of that size in all. Each must then be given its slot by [`Self::one_of_several`].
     #[inline(always)]
     pub fn begin_several(&self, client: &Client, count: usize, size: usize) -> Slot {
-        (0..count).for_each(|_| self.gate.begin());
-        client.outbox.borrow_mut().reserve_several(count, size)
+        self.gate.begin(count);
+        client.outbox.borrow_mut().reserve(count, size)
     }
 
     #[inline(always)]
@@ -122,7 +127,9 @@ impl Books {
         if blocks {
             client.push(bytes);
         } else {
-            client.answer(slot, size, bytes);
+            if client.answer(slot, size, bytes) {
+                self.courier.call_on(client);
+            }
             self.gate.end();
         }
         self.counters.command(spec, micros, reply.kind() == b'-');

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::executor::Executor;
 use super::hot::{Admitted, Freedom};
-use super::pending::Pending;
+use super::pending::{Pending, counted_size};
 use super::routes::Routes;
 use super::waiter::Waiter;
 use crate::command::{Flags, Spec};
@@ -55,7 +55,7 @@ impl<'a> PlainRun<'a> {
     #[inline(always)]
     pub fn add(&mut self, spec: &'static Spec, request: &'a [u8], key: &'a [u8]) -> bool {
         (self.commands[self.len], self.keys[self.len]) = (Some((spec, request)), key);
-        (self.len, self.size) = (self.len + 1, self.size + size_of(request) as usize);
+        (self.len, self.size) = (self.len + 1, self.size + counted_size(request.len()) as usize);
         self.len == LANES || self.size >= FULL
     }
 
@@ -76,14 +76,15 @@ impl<'a> PlainRun<'a> {
     fn send_all(&mut self, mode: (Protocol, u32)) {
         let (books, client, count) = (&*self.executor.books, self.client, std::mem::take(&mut self.len));
         let first = books.begin_several(client, count, std::mem::take(&mut self.size));
+        let identities: [_; LANES] = books.admission.look_ahead(mode.1, &self.keys[..count]);
         let nodes = self.routes.ring().locate_several(mode.1, &self.keys[..count]);
         let mut list = std::mem::take(&mut self.admitted);
         let mut admitted = list.drain(..);
         for (index, (spec, request)) in self.commands[..count].iter().copied().flatten().enumerate() {
-            let (key, place) = (self.keys[index], (first.plus(index), size_of(request)));
+            let (key, place) = (self.keys[index], (first.plus(index), counted_size(request.len())));
             let command = (spec, request, key, nodes[index]);
             if let Some(freedom) = self.freedom {
-                let counted = books.admission.admit_freely(freedom, spec, mode.1, key);
+                let counted = books.admission.admit_freely(freedom, spec, (mode.1, key, identities[index]));
                 self.send(command, counted.0.check, mode, || books.one_of_several(client, spec, counted.into(), place));
             } else {
                 let admitted = admitted.next().unwrap_or_default();
@@ -104,20 +105,18 @@ impl<'a> PlainRun<'a> {
     ) {
         let (client, sequencer, links) = (self.client, &self.executor.sequencer, &self.routes.nodes[node]);
         let may_wait = sequencer.marks.any() || spec.flags.has(Flags::WAKES) || client.held_back.get() > 0;
-        if !may_wait
-            && !links.lanes.may_want(client, check)
-            && let Some(link) = links.shared.common(request.len(), mode)
-        {
+        if !may_wait {
             if spec.flags.has(Flags::WRITE) {
                 links.note_write(client);
             }
-            return link.send_making(request, 0, || Waiter::Client(pending()));
+            if links.lanes.may_want(client, check) {
+                if let Some(lane) = links.lanes.with_run_for(client, spec, mode, key) {
+                    return lane.extend_run(request, pending);
+                }
+            } else if let Some(link) = links.shared.common(request.len(), mode) {
+                return link.send_making(request, 0, || Waiter::Client(pending()));
+            }
         }
         sequencer.forward(pending(), request, key, (self.routes, node), mode);
     }
-}
-
-#[inline(always)]
-fn size_of(request: &[u8]) -> u32 {
-    request.len().try_into().unwrap_or(u32::MAX)
 }

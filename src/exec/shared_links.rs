@@ -214,10 +214,6 @@ impl Shared {
 impl Drop for Reservation {
     fn drop(&mut self) {
         self.links.reserved.update(|count| count - 1);
-        // The node may still hold its requests, and only a new link sees to it that they do not run after the next.
-        if self.link.id().is_none() && self.links.upstream.has_abandoned() {
-            self.links.all().iter().for_each(|link| link.close("another link to it was lost"));
-        }
         let mut links = self.links.links.borrow_mut();
         for it in links.iter_mut().filter(|it| Rc::ptr_eq(&it.link, &self.link)) {
             it.users = Users::Some(vec![self.client]);

@@ -75,6 +75,10 @@ impl Meter {
         Self { loads, accepted: 0.into(), sources: Mailboxes::new(workers), allowance }
     }
 
+    pub fn lent_links(&self) -> usize {
+        self.allowance.lent.load(Relaxed)
+    }
+
     pub fn buffered(&self) -> usize {
         self.loads.iter().map(|load| load.buffered.load(Relaxed)).sum()
     }
@@ -83,7 +87,7 @@ impl Meter {
         let sum = Arc::new(Mutex::new(Stats {
             accepted: self.accepted.load(Relaxed),
             clients_by_worker: self.loads.iter().map(|load| load.clients.load(Relaxed)).collect(),
-            dedicated_links: self.allowance.lent.load(Relaxed),
+            dedicated_links: self.lent_links(),
             buffered_bytes: self.buffered(),
             ..Stats::default()
         }));

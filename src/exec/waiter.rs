@@ -159,8 +159,13 @@ fn has_failed(answer: Answer) -> bool {
 impl Owner for ReplyRouter {
     type Waiter = Waiter;
 
-    fn set_time(&self, now: Instant) {
+    fn deliveries_begin(&self, now: Instant) {
         self.books.clock.set(now);
+        self.books.courier.collect();
+    }
+
+    fn deliveries_end(&self) {
+        self.books.courier.deliver();
     }
 
     fn deliver(&self, waiter: Waiter, request: &[u8], answer: Answer) {

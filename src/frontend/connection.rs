@@ -2,23 +2,23 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::dispatch::{Burst, Dispatched};
 use super::worker::Worker;
-use crate::buffer::{Buffer, WRITE_TURN};
+use crate::backend::reply_wait;
+use crate::buffer::Buffer;
 use crate::error::{Error, Limit, Usage};
 use crate::exec::{Counters, Event, Executor};
 use crate::net::{Incoming, ServerTls, Stream, give_way};
 use crate::resp::{ProtocolError, RequestLimits, RequestScanner};
-use crate::session::{Activity, Client, Ending, Session};
+use crate::session::{Activity, Client, Ending, Rest, Session};
 
 /// Rounds of reading and dispatching in one turn, after which other clients get theirs.
 const ROUNDS_PER_TURN: usize = 2;
@@ -49,7 +49,9 @@ pub fn spawn(worker: &Rc<Worker>, id: u64, incoming: Incoming, tls: Option<Serve
     tokio::task::spawn_local(async move {
         let Registration(worker, client) = &registration;
         let served = async {
-            let mut connection = Connection::new(worker, client, opening.await?);
+            let stream = opening.await?;
+            client.stream.replace(Some(stream));
+            let mut connection = Connection { worker, client, input: Buffer::default(), scanner: None };
             client.waker.replace(Some(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await));
             poll_fn(|cx| connection.poll(cx)).await?;
             if client.ending() != Ending::Now {
@@ -74,6 +76,7 @@ impl Drop for Registration {
             executor.books.counters.count(Event::ClientShed);
         }
         client.end(Ending::Now);
+        client.stream.take();
         executor.clients.remove(client.id);
         worker.load().clients.fetch_sub(1, Relaxed);
         if !worker.stop.is_cancelled() {
@@ -96,25 +99,18 @@ enum Stop {
 struct Connection<'a> {
     worker: &'a Worker,
     client: &'a Rc<Client>,
-    stream: Stream,
     input: Buffer,
-    scanner: RequestScanner,
-    /// TLS may hold back part of what it was given.
-    unflushed: bool,
+    scanner: Option<Box<RequestScanner>>,
 }
 
-impl<'a> Connection<'a> {
-    fn new(worker: &'a Worker, client: &'a Rc<Client>, stream: Stream) -> Self {
-        Self { worker, client, stream, input: Buffer::default(), scanner: RequestScanner::default(), unflushed: false }
-    }
-
+impl Connection<'_> {
     fn poll(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         let client = self.client;
-        client.awake.set(true);
+        client.rest.set(Rest::Awake);
         let mut rounds = 0;
         while client.ending() != Ending::Now {
             let stop = self.dispatch();
-            let stalled = self.write(cx)?.is_pending();
+            let stalled = self.worker.executor.books.courier.write(client, cx)?.is_pending();
             if !stalled && self.is_done(stop) {
                 break;
             }
@@ -126,47 +122,36 @@ impl<'a> Connection<'a> {
                 return Poll::Pending;
             }
             if !more {
+                let goes_on = client.ending() == Ending::No && !client.hung_up.get() && !client.draining.get();
+                let only_listens = stop == Stop::NeedsInput && !stalled && goes_on;
                 client.unread.set(self.input.len());
-                client.awake.set(false);
+                client.rest.set(if only_listens { Rest::Listening } else { Rest::Asleep });
                 return Poll::Pending;
             }
         }
         Poll::Ready(Ok(()))
     }
 
+    #[inline]
     fn dispatch(&mut self) -> Stop {
         let (client, executor) = (self.client, &self.worker.executor);
         if self.input.is_empty() {
             return Stop::NeedsInput;
         }
         executor.books.clock.set(Instant::now());
-        client.active_at.set(executor.books.clock.now());
-        let stop = self.input.serve(|input| take_requests(executor, client, &mut self.scanner, input));
+        let (now, bustle) = (executor.books.clock.now(), &self.worker.bustle);
+        bustle.note(client.active_at.replace(now), now);
+        reply_wait::set_busy(bustle.is_busy());
+        let mut scanner = self.scanner.take().or_else(|| self.worker.spare_scanner.take()).unwrap_or_default();
+        let stop = self.input.serve(|input| take_requests(executor, client, &mut scanner, input));
+        if self.input.is_empty() {
+            self.worker.spare_scanner.set(Some(scanner));
+        } else {
+            self.scanner = Some(scanner);
+        }
         client.unread.set(self.input.len());
         client.outbox.borrow_mut().end_burst();
         stop
-    }
-
-    /// Pending while the client is not taking what is there for it.
-    fn write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let (mut outbox, mut written) = (self.client.outbox.borrow_mut(), 0);
-        while let Some(replies) = outbox.writable() {
-            if written >= WRITE_TURN {
-                give_way(cx);
-                return Poll::Pending;
-            }
-            let len = std::task::ready!(replies.poll_write(0, &mut self.stream, cx))?;
-            written += len;
-            outbox.wrote(len);
-            self.worker.executor.books.counters.add(Event::BytesOut, len);
-            self.client.stuck_since.set(None);
-            self.unflushed = true;
-        }
-        if self.unflushed {
-            std::task::ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-            self.unflushed = false;
-        }
-        Poll::Ready(Ok(()))
     }
 
     /// A client that waits on nodes is not read. One that is blocked is, to see it leave; and so is one that has not
@@ -191,7 +176,8 @@ impl<'a> Connection<'a> {
     }
 
     fn read(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        let len = std::task::ready!(self.input.poll_fill(&mut self.stream, cx))?;
+        let fill = |stream: &mut Stream| stream.poll_fill(&mut self.input, cx);
+        let len = std::task::ready!(self.client.stream.borrow_mut().as_mut().map_or(Poll::Ready(Ok(0)), fill))?;
         self.worker.executor.books.counters.add(Event::BytesIn, len);
         let (executor, limit) = (&self.worker.executor, self.worker.executor.policy().settings.limits.memory);
         if self.worker.memory.is_due_after(len, limit) {
@@ -223,8 +209,9 @@ impl<'a> Connection<'a> {
 
     /// Closing a socket that has unread input resets it, which can destroy the replies that are still on their way.
     async fn linger(&mut self) -> io::Result<()> {
-        self.stream.shutdown().await?;
-        while poll_fn(|cx| self.input.poll_fill(&mut self.stream, cx)).await? > 0 {
+        let Some(mut stream) = self.client.stream.take() else { return Ok(()) };
+        stream.shutdown().await?;
+        while poll_fn(|cx| stream.poll_fill(&mut self.input, cx)).await? > 0 {
             self.input.clear();
         }
         Ok(())

@@ -5,6 +5,7 @@
 //! `dispatch` takes each request through its phases.
 
 mod attendance;
+mod bustle;
 mod connection;
 mod cutover;
 mod dispatch;

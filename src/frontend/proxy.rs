@@ -146,6 +146,10 @@ impl Proxy {
         self.shared.meter.loads.iter().map(|load| load.clients.load(Relaxed)).sum()
     }
 
+    pub fn lent_links(&self) -> usize {
+        self.shared.meter.lent_links()
+    }
+
     pub async fn reconfigure(self: &Arc<Self>, settings: Settings) {
         self.shared.hot_keys.reconfigure(&settings.hotkeys, Instant::now());
         configure(&self.fleet.connector, &settings);

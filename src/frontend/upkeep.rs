@@ -14,9 +14,6 @@ const TICK: Duration = Duration::from_millis(100);
 const SLOW_TICK: u32 = 5;
 /// A client that has been quiet for this long gives back what its bursts made it take.
 const QUIET: Duration = Duration::from_secs(1);
-/// A worker is busy when so many clients have sent something within so many microseconds.
-const BUSY_CLIENTS: usize = 8;
-const ACTIVE: u64 = 20_000;
 
 pub async fn run(worker: Rc<Worker>) {
     let executor = &worker.executor;
@@ -33,16 +30,16 @@ pub async fn run(worker: Rc<Worker>) {
         for _ in 0..SLOW_TICK {
             tokio::time::sleep(TICK).await;
             executor.books.clock.set(Instant::now());
-            let (settings, now, mut active) = (&executor.policy().settings, executor.books.clock.now(), 0);
-            executor.clients.for_each(|client| {
-                tend(client, now, settings);
-                active += usize::from(now.saturating_sub(client.active_at.get()) < ACTIVE);
-            });
-            reply_wait::set_busy(active >= BUSY_CLIENTS);
+            let (settings, now) = (&executor.policy().settings, executor.books.clock.now());
+            executor.clients.for_each(|client| tend(client, now, settings));
             worker.memory.enforce(&executor.clients, &executor.router.all_links(), settings.limits.memory);
             executor.books.slowlog.renew();
             executor.tracker.evict();
-            executor.hot.tick(&executor.router.routes());
+            let routes = executor.router.routes();
+            executor.hot.tick(&routes);
+            worker.bustle.is_shielding.set(routes.nodes.iter().any(|node| node.lanes.are_shielding()));
+            worker.bustle.move_to(now);
+            reply_wait::set_busy(worker.bustle.is_busy());
             executor.feeds().for_each(Feed::sync);
         }
     }

@@ -7,14 +7,19 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::bustle::Bustle;
 use super::memory::MemoryGuard;
 use crate::backend::reply_wait;
 use crate::exec::{Executor, Load, Meter};
+use crate::resp::RequestScanner;
 
 pub struct Worker {
     pub executor: Rc<Executor>,
     pub memory: MemoryGuard,
+    pub bustle: Bustle,
     pub is_draining: Cell<bool>,
+    /// A client keeps a scanner only while it is in the middle of a request.
+    pub spare_scanner: Cell<Option<Box<RequestScanner>>>,
     pub stop: CancellationToken,
     index: usize,
     meter: Arc<Meter>,
@@ -23,7 +28,16 @@ pub struct Worker {
 impl Worker {
     pub fn new(index: usize, executor: Rc<Executor>, meter: Arc<Meter>, stop: CancellationToken) -> Rc<Self> {
         let memory = MemoryGuard::new(index, meter.clone());
-        Rc::new(Self { executor, memory, is_draining: Cell::new(false), stop, index, meter })
+        Rc::new(Self {
+            executor,
+            memory,
+            bustle: Bustle::default(),
+            is_draining: Cell::new(false),
+            spare_scanner: Cell::new(None),
+            stop,
+            index,
+            meter,
+        })
     }
 
     pub fn load(&self) -> &Load {
@@ -40,6 +54,7 @@ pub fn spawn(name: String, stop: CancellationToken, start: impl FnOnce() + Send 
             .enable_all()
             .event_interval(1024)
             .on_thread_park(reply_wait::wait)
+            .on_thread_unpark(reply_wait::wake)
             .build_local(tokio::runtime::LocalOptions::default());
         let runtime = match built {
             Ok(runtime) => started.send(Ok(())).map(|()| runtime)?,

@@ -1,5 +1,6 @@
 //! One worker's counts, gathered without a lock and handed to the tracker in batches.
 
+use std::hint::{black_box, select_unpredictable};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -89,12 +90,30 @@ impl LocalCounter {
 
     #[inline(always)]
     pub fn touch(&mut self, db: u32, key: &[u8], access: Access) -> Ticket {
+        self.touch_identified(self.shared.hot.identify(db, key), db, key, access)
+    }
+
+    /// Identifies keys that are about to be touched, and reads what those touches will. The table is seldom in the cache,
+    /// and misses overlap only in a loop as short as these.
+    #[inline(always)]
+    pub fn look_ahead(&self, db: u32, keys: &[&[u8]], identities: &mut [u64]) {
+        identities.iter_mut().zip(keys).for_each(|(identity, key)| *identity = self.shared.hot.identify(db, key));
+        if keys.len() > 2 {
+            let first = |&identity: &u64| {
+                let way = self.buckets[bucket(identity)].candidates(identity).first_or_past();
+                self.entries[select_unpredictable(way < WAYS, bucket(identity) * WAYS + way, 0)].identity
+            };
+            black_box(identities[..keys.len()].iter().map(first).fold(0, |all, one| all ^ one));
+        }
+    }
+
+    #[inline(always)]
+    pub fn touch_identified(&mut self, identity: u64, db: u32, key: &[u8], access: Access) -> Ticket {
         let Settings { track, shield, .. } = self.shared.policy.settings;
         if !track && !shield {
             return Ticket::NONE;
         }
-        let identity = self.shared.hot.identify(db, key);
-        let (bucket, check) = ((identity >> 8) as usize % BUCKETS, check(identity));
+        let (bucket, check) = (bucket(identity), check(identity));
         let known = self.buckets[bucket]
             .candidates(identity)
             .find(|way| self.entries[bucket * WAYS + way].identity == identity);
@@ -252,6 +271,11 @@ impl LocalCounter {
             }
         }
     }
+}
+
+#[inline]
+fn bucket(identity: u64) -> usize {
+    (identity >> 8) as usize % BUCKETS
 }
 
 #[inline]

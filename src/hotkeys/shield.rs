@@ -15,11 +15,11 @@ const TURNS: usize = 2;
 /// A turn is this part of the key's queue, within these bounds. A shorter one would leave the node idle between two.
 const TURNS_PER_QUEUE: u32 = 32;
 const TURN_BOUNDS: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(2));
-/// Where the way to the node is slow, a turn grows until two of them fill most of a lap. With a half it would not stop.
-const LAP_SHARE: f32 = 0.45;
+/// Where the way to the node is slow, a turn grows to this part of a lap. With a half it would not stop.
+const LAP_SHARE: f32 = 0.3;
 /// A key is shielded when it takes this share of its node's time, with so much work and so many commands queueing.
 const MIN_LOAD: f64 = 0.1;
-const MIN_QUEUE: Duration = Duration::from_millis(1);
+const MIN_QUEUE: Duration = Duration::from_millis(2);
 const MIN_QUEUED_COMMANDS: f64 = 3.0;
 /// The shield stays until the queue has been under this part of that for `CALM`.
 const CALM_SHARE: u32 = 4;
@@ -96,6 +96,7 @@ impl Evidence {
 
     fn merge(&mut self, other: Self) {
         self.commands += other.commands;
+        self.shared += other.shared;
         self.timings += other.timings;
         self.cost += other.cost;
         self.delay += other.delay;
@@ -180,7 +181,10 @@ impl Case {
             return None;
         }
         let evidence = std::mem::take(&mut *heard);
-        let (cost, rate) = (evidence.mean_cost(), evidence.commands as f64 / period.max(HEARING).as_secs_f64());
+        let (period, run) = (period.max(HEARING), evidence.commands.saturating_sub(evidence.shared));
+        // The timings of a cheap command are too high, and the node cannot have spent more time than there was.
+        let cost = evidence.mean_cost().min(period.div_f64(run.max(1) as f64));
+        let rate = evidence.commands as f64 / period.as_secs_f64();
         // Little's law.
         let queued_commands = rate * evidence.delay.as_secs_f64() / evidence.timings.max(1) as f64;
         let queue = Duration::try_from_secs_f64(cost.as_secs_f64() * queued_commands).unwrap_or_default();
@@ -237,6 +241,7 @@ mod tests {
             ([2000, 1, 40_000], false, "a victim of another"),
             ([1000, 1000, 1000], false, "one client, with nothing queueing"),
             ([300_000, 1, 1000], false, "busy, with a short queue"),
+            ([1_500_000, 3, 1500], false, "the same, and timed too high"),
         ] {
             let (shield, mut now) = with_a_suspect();
             assert_eq!(hear(&shield, &mut now, figures).is_some(), is_shielded, "{what}");

@@ -90,6 +90,12 @@ impl Places {
         let difference = u128::from_le_bytes(bytes) ^ u128::from_le_bytes([wanted; WAYS]);
         Places(!(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS))
     }
+
+    /// [`WAYS`] if there is none.
+    #[inline]
+    pub fn first_or_past(&self) -> usize {
+        self.0.trailing_zeros() as usize / 8
+    }
 }
 
 impl Iterator for Places {
@@ -100,7 +106,7 @@ impl Iterator for Places {
         if self.0 == 0 {
             return None;
         }
-        let way = self.0.trailing_zeros() as usize / 8;
+        let way = self.first_or_past();
         self.0 &= self.0 - 1;
         Some(way)
     }

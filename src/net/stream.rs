@@ -4,13 +4,17 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use rustix::io::Errno;
+use rustix::net::SendFlags;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
+
+use crate::buffer::Buffer;
 
 /// An open connection. TLS buffers what it is given, so a writer must flush before it waits.
 #[derive(Debug)]
@@ -33,6 +37,35 @@ impl Stream {
             Stream::Unix(_) => None,
             Stream::Tls(tls) => tls.get_ref().0.0.local_addr().ok(),
         }
+    }
+
+    /// Appends what one read brings, and returns its length: 0 at the end of the stream.
+    #[inline]
+    pub fn poll_fill(&mut self, input: &mut Buffer, cx: &mut Context) -> Poll<io::Result<usize>> {
+        ready!(self.poll_readable(cx))?;
+        input.poll_fill(self, cx)
+    }
+
+    /// Pending only if a read would be. Most are, and that is cheaper to learn without taking a buffer.
+    #[inline]
+    fn poll_readable(&self, cx: &mut Context) -> Poll<io::Result<()>> {
+        match self {
+            Stream::Tcp(tcp) => tcp.poll_read_ready(cx),
+            Stream::Unix(unix) => unix.poll_read_ready(cx),
+            Stream::Tls(tls) if tls.get_ref().1.wants_read() => tls.get_ref().0.0.poll_read_ready(cx),
+            Stream::Tls(_) => Poll::Ready(Ok(())),
+        }
+    }
+}
+
+/// A socket nearly always has room, so the runtime is asked only once the kernel has said that it has none.
+#[inline]
+fn send(tcp: &mut TcpStream, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    // Apple's sockets have that as an option.
+    const FLAGS: SendFlags = cfg_select! { target_vendor = "apple" => SendFlags::empty(), _ => SendFlags::NOSIGNAL };
+    match rustix::net::send(&*tcp, bytes, FLAGS) {
+        Err(Errno::AGAIN | Errno::INTR) => Pin::new(tcp).poll_write(cx, bytes),
+        sent => Poll::Ready(sent.map_err(io::Error::from)),
     }
 }
 
@@ -90,7 +123,11 @@ impl AsyncRead for Stream {
 impl AsyncWrite for Stream {
     #[inline]
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        forward!(self.poll_write(cx, buf))
+        match self.get_mut() {
+            Stream::Tcp(tcp) => send(tcp, cx, buf),
+            Stream::Unix(unix) => Pin::new(unix).poll_write(cx, buf),
+            Stream::Tls(tls) => Pin::new(&mut **tls).poll_write(cx, buf),
+        }
     }
 
     #[inline]
@@ -124,7 +161,7 @@ impl AsyncRead for Plain {
 
 impl AsyncWrite for Plain {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf)
+        send(&mut self.0, cx, buf)
     }
 
     fn poll_write_vectored(

@@ -1,7 +1,7 @@
 //! The sorted points of a ring, indexed by their top bits.
 
 /// With this many slots for each point, most slots contain no point and so name their owner outright.
-const SLOTS_PER_POINT: usize = 8;
+const SLOTS_PER_POINT: usize = 16;
 const MAX_SLOTS: usize = 1 << 20;
 /// Marks a slot whose other bits are the index of its first point, not of a node.
 const SEARCH: u32 = 1 << 31;

@@ -135,8 +135,11 @@ impl Ring {
     /// [`Self::locate`] for up to [`LANES`] keys.
     pub(crate) fn locate_several(&self, db: u32, keys: &[&[u8]]) -> [usize; LANES] {
         let (mut tokens, mut nodes) = ([&[][..]; LANES], [0; LANES]);
+        if self.nodes == 1 {
+            return nodes;
+        }
         // So few are quicker one by one.
-        if self.hash != Hash::Md5 || self.nodes == 1 || keys.len() <= 2 {
+        if self.hash != Hash::Md5 || keys.len() <= 2 {
             nodes.iter_mut().zip(keys).for_each(|(node, key)| *node = self.locate(db, key));
             return nodes;
         }

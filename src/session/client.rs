@@ -12,6 +12,7 @@ use super::outbox::{Outbox, Slot};
 use super::state::Session;
 use crate::command::Spec;
 use crate::limits::Limits;
+use crate::net::Stream;
 use crate::resp::Value;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,52 +85,72 @@ impl Drop for Pause {
     }
 }
 
+/// What a client's connection is doing.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Rest {
+    /// It is running or about to, so waking it would be wasted.
+    #[default]
+    Awake,
+    Asleep,
+    /// It waits only for input. If there are replies, anybody may write them and let it sleep.
+    Listening,
+    /// The same, and somebody is about to.
+    Served,
+}
+
 /// Times are in microseconds since the proxy started.
+///
+/// What every command touches comes first, and stays in that order to share cache lines.
 #[derive(Default)]
+#[repr(C)]
 pub struct Client {
+    pub rest: Cell<Rest>,
+    ending: Cell<Ending>,
+    pub activity: Cell<Activity>,
+    /// It has closed its side, so it cannot be told from one that is gone.
+    pub hung_up: Cell<bool>,
+    /// The proxy is stopping, and waits only for what the client has begun.
+    pub draining: Cell<bool>,
+    /// TLS may hold back part of what it was given.
+    pub unflushed: Cell<bool>,
+    pauses: Cell<u32>,
+    /// How many of its commands, or runs of them, wait in the shield.
+    pub shielded: Cell<u32>,
+    /// How many of its commands in flight have yet to be sent.
+    pub held_back: Cell<usize>,
+    max_output: Cell<usize>,
+    /// Since when its input has been at the limit while it reads nothing.
+    pub stuck_since: Cell<Option<u64>>,
+    /// From the end of the handshake until the connection ends.
+    pub stream: RefCell<Option<Stream>>,
+    pub outbox: RefCell<Outbox>,
+    /// The bits of the nodes that it has written to.
+    pub wrote_to: Cell<u64>,
+    pub writing: Cell<Writing>,
+    pub active_at: Cell<u64>,
+    pub last_command: Cell<Option<&'static Spec>>,
+    /// The bytes read from it and not yet taken.
+    pub unread: Cell<usize>,
+    pub session: RefCell<Session>,
+
     pub id: u64,
     pub peer: String,
     pub local: String,
-    pub session: RefCell<Session>,
-    pub outbox: RefCell<Outbox>,
-    pub activity: Cell<Activity>,
     pub blockage: Cell<Blockage>,
     /// It has a request that waits for a hold to end.
     pub held: Cell<bool>,
     /// The nodes have just been asked for the scripts that its next command calls.
     pub has_looked_up: Cell<bool>,
-    /// It has closed its side, so it cannot be told from one that is gone.
-    pub hung_up: Cell<bool>,
-    /// The proxy is stopping, and waits only for what the client has begun.
-    pub draining: Cell<bool>,
-    /// The bits of the nodes that it has written to.
-    pub wrote_to: Cell<u64>,
-    pub writing: Cell<Writing>,
-    /// How many of its commands in flight have yet to be sent, and how many are transactions across nodes.
-    pub held_back: Cell<usize>,
-    pub transactions: Cell<usize>,
-    /// How many wait in the shield.
-    pub shielded: Cell<u32>,
-    /// How many of its commands in flight are reads from replicas.
+    /// How many of its commands in flight are reads from replicas, and how many are transactions across nodes.
     pub replica_reads: Cell<u32>,
+    pub transactions: Cell<usize>,
     pub connected_at: u64,
-    pub active_at: Cell<u64>,
     /// Since when it has had no user.
     pub anonymous_since: Cell<Option<u64>>,
-    pub last_command: Cell<Option<&'static Spec>>,
-    /// The bytes read from it and not yet taken.
-    pub unread: Cell<usize>,
-    /// Since when its input has been at the limit while it reads nothing.
-    pub stuck_since: Cell<Option<u64>>,
     /// The limit that it was closed for, and the bytes that were held for it.
     pub shed_for: Cell<Option<(&'static str, usize)>>,
-    /// The connection is running or about to, so waking it would be wasted.
-    pub awake: Cell<bool>,
     pub waker: RefCell<Option<Waker>>,
-    pauses: Cell<u32>,
-    max_output: Cell<usize>,
     max_backlog: Cell<usize>,
-    ending: Cell<Ending>,
     /// Wakes the command that is stepping or blocked.
     changed: Notify,
 }
@@ -137,7 +158,7 @@ pub struct Client {
 impl Client {
     pub fn new(id: u64, peer: String, local: String, session: Session, now: u64) -> Self {
         let (session, active_at) = (session.into(), now.into());
-        Self { id, peer, local, session, connected_at: now, active_at, awake: true.into(), ..Self::default() }
+        Self { id, peer, local, session, connected_at: now, active_at, ..Self::default() }
     }
 
     pub fn set_limits(&self, limits: &Limits) {
@@ -196,23 +217,23 @@ impl Client {
         self.outbox.borrow().in_flight()
     }
 
+    /// Returns whether there are now replies to write, which the caller must see to.
     #[inline(always)]
-    pub fn answer(&self, slot: Slot, request_size: u32, reply: &[u8]) {
+    #[must_use]
+    pub fn answer(&self, slot: Slot, request_size: u32, reply: &[u8]) -> bool {
         // The limit is on what is already waiting, so one reply of any size gets through.
         if self.outbox.borrow().size() > self.max_output.get() {
             self.shed("limits.output_buffer");
         }
         let mut outbox = self.outbox.borrow_mut();
         outbox.fill(slot, request_size, if self.ending() == Ending::Now { &[] } else { reply });
-        if outbox.is_due() {
-            self.wake();
-        }
         let held_back = self.held_back.get();
         let is_awaited = self.activity.get() != Activity::Pipelining || held_back > 0 || self.is_paused();
         if is_awaited && outbox.in_flight() <= held_back + 1 {
             outbox.hurry();
             self.notify();
         }
+        outbox.is_due()
     }
 
     /// Sends something behind the replies to all earlier requests.
@@ -252,7 +273,7 @@ impl Client {
 
     #[inline]
     pub fn wake(&self) {
-        if !self.awake.replace(true) {
+        if self.rest.replace(Rest::Awake) != Rest::Awake {
             self.waker.borrow().iter().for_each(Waker::wake_by_ref);
         }
     }

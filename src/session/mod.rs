@@ -1,6 +1,6 @@
 //! All that the proxy knows about a client. It is data: nothing here leads to a worker, a link or another client.
 //!
-//! A [`Session`] is what the client has set. A [`Client`] is a session with its connection's outbox.
+//! A [`Session`] is what the client has set. A [`Client`] is a session with its connection's socket and outbox.
 
 mod account;
 mod client;
@@ -11,7 +11,7 @@ mod state;
 mod subscription;
 
 pub use account::{Account, Accounts, DEFAULT_USER, User};
-pub use client::{Activity, Blockage, Client, Clients, Ending, Pause, Writing};
+pub use client::{Activity, Blockage, Client, Clients, Ending, Pause, Rest, Writing};
 pub use failed_logins::FailedLogins;
 pub use outbox::Slot;
 pub use rights::{authorize, check_mode};

@@ -55,8 +55,9 @@ const AWAITED: Place = Place { start: 0, len: 0, state: State::Awaited, ends_bur
 pub struct Outbox {
     /// Whole replies, in order.
     ready: Chain,
-    /// From the oldest reply that has not come.
-    places: VecDeque<Place>,
+    /// The oldest reply that has not come. It lies here, so that a client without a pipeline needs no more memory.
+    oldest: Option<Place>,
+    later: VecDeque<Place>,
     first: u32,
     stash: Buffer,
     /// By their slots.
@@ -75,7 +76,8 @@ impl Default for Outbox {
     fn default() -> Self {
         Self {
             ready: Chain::default(),
-            places: VecDeque::new(),
+            oldest: None,
+            later: VecDeque::new(),
             first: 0,
             stash: Buffer::default(),
             apart: BTreeMap::new(),
@@ -94,7 +96,7 @@ impl Outbox {
     #[inline]
     pub fn room(&self) -> usize {
         let is_light = self.requested < MAX_REQUESTED && self.size() < HIGH_WATER;
-        if is_light { self.window.saturating_sub(self.places.len()) } else { 0 }
+        if is_light { self.window.saturating_sub(self.places()) } else { 0 }
     }
 
     /// The requests that have no reply yet.
@@ -113,16 +115,14 @@ impl Outbox {
         self.ready.len() + self.stashed
     }
 
+    /// Returns the first of one or more slots, for requests of that size in all.
     #[inline]
-    pub fn reserve(&mut self, request_size: u32) -> Slot {
-        self.reserve_several(1, request_size as usize)
-    }
-
-    /// Returns the first of the slots, for requests of that size in all.
-    #[inline]
-    pub fn reserve_several(&mut self, count: usize, size: usize) -> Slot {
-        let slot = Slot(self.first).plus(self.places.len());
-        self.places.extend(std::iter::repeat_n(AWAITED, count));
+    pub fn reserve(&mut self, count: usize, size: usize) -> Slot {
+        let (slot, later) = (Slot(self.first).plus(self.places()), count - usize::from(self.oldest.is_none()));
+        self.oldest.get_or_insert(AWAITED);
+        if later > 0 {
+            self.later.extend(std::iter::repeat_n(AWAITED, later));
+        }
         self.in_flight += count;
         self.requested += size;
         slot
@@ -145,18 +145,18 @@ impl Outbox {
 
     /// Adds something that no slot was reserved for, behind all that have been.
     pub fn push(&mut self, bytes: &[u8]) {
-        if self.places.is_empty() {
+        if self.oldest.is_none() {
             self.ready.append_loosely(bytes);
             self.due = true;
         } else {
-            self.places.push_back(Place { ends_burst: true, ..AWAITED });
-            self.stash(self.places.len() - 1, bytes);
+            self.later.push_back(Place { ends_burst: true, ..AWAITED });
+            self.stash(self.later.len(), bytes);
         }
     }
 
     /// Keeps a place ahead of the next reply, which waits until it is closed.
     pub fn open_gap(&mut self) {
-        self.gap = Some(Box::new((self.reserve(0), Vec::new())));
+        self.gap = Some(Box::new((self.reserve(1, 0), Vec::new())));
         self.in_flight -= 1;
     }
 
@@ -172,8 +172,9 @@ impl Outbox {
     }
 
     /// Notes that no more requests are at hand. The replies to a burst go out in one write, whichever nodes they are from.
+    #[inline]
     pub fn end_burst(&mut self) {
-        if let Some(last) = self.places.back_mut() {
+        if let Some(last) = self.later.back_mut().or(self.oldest.as_mut()) {
             last.ends_burst = true;
         }
     }
@@ -194,13 +195,14 @@ impl Outbox {
         (self.due && !self.ready.is_empty()).then_some(&self.ready)
     }
 
+    #[inline]
     pub fn wrote(&mut self, len: usize) {
         self.ready.consume(len);
         self.due &= !self.ready.is_empty();
     }
 
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty() && self.ready.is_empty()
+        self.oldest.is_none() && self.ready.is_empty()
     }
 
     /// Drops the replies that have come. The slots stay, for those that are on their way.
@@ -209,21 +211,27 @@ impl Outbox {
         self.stash.clear();
         self.stashed = 0;
         self.apart.clear();
-        self.places.iter_mut().for_each(|place| (place.start, place.len) = (0, 0));
+        self.later.iter_mut().for_each(|place| (place.start, place.len) = (0, 0));
     }
 
     /// Gives back what a burst made it take.
     pub fn shrink(&mut self) {
-        if self.places.is_empty() {
-            self.places.shrink_to(4);
+        if self.oldest.is_none() {
+            self.later.shrink_to_fit();
             self.ready.shrink();
             self.apart.clear();
         }
     }
 
+    #[inline]
+    fn places(&self) -> usize {
+        usize::from(self.oldest.is_some()) + self.later.len()
+    }
+
+    /// `index` counts from the oldest place, which this is not.
     #[inline(always)]
     fn stash(&mut self, index: usize, reply: &[u8]) {
-        let Some(place) = self.places.get_mut(index) else { return };
+        let Some(place) = self.later.get_mut(index - 1) else { return };
         self.stashed += reply.len();
         if reply.len() > LARGEST_STASHED {
             place.state = State::Apart;
@@ -249,11 +257,13 @@ impl Outbox {
     /// Drops the oldest place, whose reply is in `ready`, and moves up those that were waiting behind it.
     #[inline(always)]
     fn advance(&mut self) {
-        while let Some(done) = self.places.pop_front() {
+        let mut oldest = self.oldest;
+        while let Some(done) = oldest {
             self.first = self.first.wrapping_add(1);
             self.due |= done.ends_burst;
-            match self.places.front() {
-                Some(&Place { state: State::Stashed, start, len, .. }) => {
+            oldest = self.later.pop_front();
+            match oldest {
+                Some(Place { state: State::Stashed, start, len, .. }) => {
                     self.ready.append(&self.stash.bytes()[start..][..len.into()]);
                     self.stashed -= usize::from(len);
                 }
@@ -261,8 +271,9 @@ impl Outbox {
                 _ => break,
             }
         }
+        self.oldest = oldest;
         self.due |= self.ready.len() >= WORTH_WRITING;
-        if self.places.is_empty() {
+        if oldest.is_none() {
             self.due = true;
             self.window = self.window.min(FIRST_WINDOW);
             self.stash.clear();
@@ -274,7 +285,7 @@ impl Outbox {
     #[cold]
     fn compact(&mut self) {
         let mut old = std::mem::take(&mut self.stash);
-        for place in self.places.iter_mut().filter(|place| place.state == State::Stashed) {
+        for place in self.later.iter_mut().filter(|place| place.state == State::Stashed) {
             let start = std::mem::replace(&mut place.start, self.stash.len());
             self.stash.append(&old.bytes()[start..][..place.len.into()]);
         }
@@ -306,7 +317,7 @@ mod tests {
             expected.extend_from_slice(reply.as_bytes());
             match random.u8(..10) {
                 0 => outbox.push(reply.as_bytes()),
-                _ => waiting.push((outbox.reserve(1), reply)),
+                _ => waiting.push((outbox.reserve(1, 1), reply)),
             }
             while waiting.len() > if number == 19_999 { 0 } else { 20 } {
                 let (slot, reply) = waiting.swap_remove(random.usize(..waiting.len()));
@@ -321,9 +332,9 @@ mod tests {
     #[test]
     fn a_burst_goes_out_in_one_write_unless_it_is_hurried() {
         let mut outbox = Outbox::default();
-        let slots = [outbox.reserve(1), outbox.reserve(1), outbox.reserve(1)];
+        let slots = [outbox.reserve(1, 1), outbox.reserve(1, 1), outbox.reserve(1, 1)];
         outbox.end_burst();
-        outbox.reserve(1);
+        outbox.reserve(1, 1);
         outbox.fill(slots[0], 1, b"a");
         assert_eq!(write(&mut outbox), b"");
         outbox.hurry();
@@ -336,7 +347,7 @@ mod tests {
     #[test]
     fn large_replies_narrow_the_window() {
         let mut outbox = Outbox::default();
-        let slots: Vec<_> = (0..FIRST_WINDOW).map(|_| outbox.reserve(1)).collect();
+        let slots: Vec<_> = (0..FIRST_WINDOW).map(|_| outbox.reserve(1, 1)).collect();
         assert_eq!(outbox.room(), 0);
         outbox.fill(slots[0], 1, b"small");
         assert!(outbox.room() > 0);

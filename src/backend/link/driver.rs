@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use futures_util::future::LocalBoxFuture;
 use tokio::io::AsyncWrite;
 use tokio::time::Sleep;
 
@@ -50,7 +51,9 @@ pub async fn run<O: Owner>(link: Rc<Link<O>>) {
             link.upstream.suspect();
         }
         if !pipeline.is_empty() && link.purpose != Purpose::Feed {
-            link.upstream.abandon(id);
+            // A client that has left, and whose link was closed for that, has no later commands.
+            let has_successors = link.purpose == Purpose::Shared || !link.is_closed();
+            link.upstream.abandon(id, has_successors && link.carries_commands());
         }
         if link.purpose != Purpose::Shared {
             link.close(&cause);
@@ -61,9 +64,10 @@ pub async fn run<O: Owner>(link: Rc<Link<O>>) {
         }
     };
     link.close(&cause);
-    link.owner.set_time(Instant::now());
+    link.owner.deliveries_begin(Instant::now());
     let error = link.upstream.not_sent(cause).into();
     link.queued.take().drain(|waiter, request, _| link.owner.deliver(waiter, request, Err(&error)));
+    link.owner.deliveries_end();
     link.barriers.take();
     link.owner.closed();
 }
@@ -96,10 +100,11 @@ fn fail_in_flight<O: Owner>(link: &Link<O>, pipeline: Pipeline<O::Waiter>, cause
     let not_sent = Error::from(link.upstream.not_sent(cause.clone()));
     let maybe_ran = LinkError::MaybeRan { node: link.upstream.name().clone(), cause: cause.clone() }.into();
     link.in_flight_size.set(0);
-    link.owner.set_time(Instant::now());
+    link.owner.deliveries_begin(Instant::now());
     pipeline.abandon(|waiter, request, may_have_run| {
         link.owner.deliver(waiter, request, Err(if may_have_run { &maybe_ran } else { &not_sent }));
     });
+    link.owner.deliveries_end();
     link.settle(0);
 }
 
@@ -111,6 +116,10 @@ struct Driver<'a, O: Owner> {
     scanner: ReplyScanner,
     /// TLS may hold back part of what it was given.
     unflushed: bool,
+    /// The killing of another link to the node, which this one's requests wait for.
+    clearing: Option<LocalBoxFuture<'a, Result<(), Cause>>>,
+    /// It has put its write off once.
+    has_waited: bool,
     /// When the oldest request last got anywhere.
     progress: Instant,
     /// When a batch went out on an idle link, until its first reply comes.
@@ -136,6 +145,8 @@ impl<'a, O: Owner> Driver<'a, O> {
             input: Buffer::default(),
             scanner: ReplyScanner::default(),
             unflushed: false,
+            clearing: None,
+            has_waited: false,
             progress: Instant::now(),
             probe: None,
             near: false,
@@ -149,9 +160,19 @@ impl<'a, O: Owner> Driver<'a, O> {
     fn poll(&mut self, cx: &mut Context) -> Poll<Cause> {
         self.link.asleep.set(false);
         // Reading comes first, so that nothing is written to a node that is already known to have hung up.
-        let turn = self.check_open().and_then(|()| self.read(cx)).and_then(|()| self.write(cx));
-        if let Some(flight) = self.flight.as_ref().filter(|_| self.near) {
-            if self.pipeline.is_empty() { flight.end() } else { flight.start(self.progress) }
+        let had_requests = !self.link.queued.borrow().is_empty();
+        let read = self.check_open().and_then(|()| self.read(cx));
+        // Replies come in among the clients' requests. One write for all of those beats one now and one behind them.
+        self.has_waited = had_requests && read == Ok(true) && !self.has_waited;
+        if self.has_waited {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let turn = read.and_then(|_| self.write(cx));
+        self.link.owner.deliveries_end();
+        if let Some(flight) = &mut self.flight {
+            flight.set_requests(self.pipeline.len());
+            if self.near && !self.pipeline.is_empty() { flight.start(self.progress) } else { flight.end() }
         }
         match turn.and_then(|()| self.check_timeout(cx)) {
             Ok(()) => Poll::Pending,
@@ -163,17 +184,18 @@ impl<'a, O: Owner> Driver<'a, O> {
         self.link.closed.borrow().clone().map_or(Ok(()), Err)
     }
 
-    fn read(&mut self, cx: &mut Context) -> Result<(), Cause> {
-        for _ in 0..READS_PER_TURN {
-            match self.input.poll_fill(&mut self.stream, cx) {
-                Poll::Pending => return Ok(()),
+    /// Returns whether anything has come.
+    fn read(&mut self, cx: &mut Context) -> Result<bool, Cause> {
+        for reads in 0..READS_PER_TURN {
+            match self.stream.poll_fill(&mut self.input, cx) {
+                Poll::Pending => return Ok(reads > 0),
                 Poll::Ready(Ok(0)) => return Err("it closed the connection".into()),
                 Poll::Ready(Ok(_)) => self.deliver()?,
                 Poll::Ready(Err(error)) => return Err(error.to_string().into()),
             }
         }
         give_way(cx);
-        Ok(())
+        Ok(true)
     }
 
     fn deliver(&mut self) -> Result<(), Cause> {
@@ -185,7 +207,7 @@ impl<'a, O: Owner> Driver<'a, O> {
                 reply_wait::note_round_trip(now - sent);
             }
         }
-        link.owner.set_time(now);
+        link.owner.deliveries_begin(now);
         let (scanner, pipeline) = (&mut self.scanner, &mut self.pipeline);
         let delivered = self.input.serve(|input| {
             let mut rest = input;
@@ -198,21 +220,35 @@ impl<'a, O: Owner> Driver<'a, O> {
         delivered
     }
 
+    /// Pending while the node may still run commands that were given up on another link.
+    fn poll_clearance(&mut self, cx: &mut Context) -> Poll<Result<(), Cause>> {
+        let link = self.link;
+        if self.clearing.is_none() && link.upstream.may_run_late() && link.carries_commands() {
+            self.clearing = Some(Box::pin(link.upstream.clear_the_way()));
+        }
+        let Some(clearing) = &mut self.clearing else { return Poll::Ready(Ok(())) };
+        let cleared = std::task::ready!(clearing.as_mut().poll(cx));
+        self.clearing = None;
+        Poll::Ready(cleared)
+    }
+
+    fn admit(&mut self) {
+        let mut queued = self.link.queued.borrow_mut();
+        if self.pipeline.is_empty() {
+            self.progress = Instant::now();
+            self.probe = Some(self.progress);
+        }
+        self.link.admitted.update(|count| count + queued.len() as u64);
+        if self.flight.is_some() {
+            let now = || if self.pipeline.is_empty() { self.progress } else { Instant::now() };
+            self.stopwatch.sent(self.link.admitted.get(), now);
+        }
+        self.pipeline.admit(&mut queued);
+    }
+
     fn write(&mut self, cx: &mut Context) -> Result<(), Cause> {
-        {
-            let mut queued = self.link.queued.borrow_mut();
-            if !queued.is_empty() {
-                if self.pipeline.is_empty() {
-                    self.progress = Instant::now();
-                    self.probe = Some(self.progress);
-                }
-                self.link.admitted.update(|count| count + queued.len() as u64);
-                if self.flight.is_some() {
-                    let now = || if self.pipeline.is_empty() { self.progress } else { Instant::now() };
-                    self.stopwatch.sent(self.link.admitted.get(), now);
-                }
-                self.pipeline.admit(&mut queued);
-            }
+        if !self.link.queued.borrow().is_empty() && self.poll_clearance(cx)?.is_ready() {
+            self.admit();
         }
         self.link.asleep.set(true);
         self.link.in_flight_size.set(self.pipeline.size());

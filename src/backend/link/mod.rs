@@ -23,8 +23,10 @@ use crate::resp::{Frame, Protocol};
 pub trait Owner: 'static {
     type Waiter;
 
-    /// The time, before each run of deliveries.
-    fn set_time(&self, now: Instant);
+    /// Comes before each run of deliveries, with the time.
+    fn deliveries_begin(&self, _now: Instant) {}
+    /// Follows that, before the thread sleeps.
+    fn deliveries_end(&self) {}
     fn deliver(&self, waiter: Self::Waiter, request: &[u8], answer: Result<Frame, &Error>);
     /// The same, for an owner that can serve some waiters where they lie.
     fn deliver_in_place(&self, waiter: &mut Option<Self::Waiter>, request: &[u8], answer: Result<Frame, &Error>) {
@@ -161,6 +163,11 @@ impl<O: Owner> Link<O> {
             self.barriers.borrow_mut().push_back((sent, sender));
             receiver
         })
+    }
+
+    /// Whether it is for clients' commands, and not for news or for the proxies' own talk.
+    fn carries_commands(&self) -> bool {
+        self.purpose != Purpose::Feed && self.owner.sponsor().is_some()
     }
 
     fn settle(&self, unanswered: usize) {

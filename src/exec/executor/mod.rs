@@ -14,6 +14,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::audit::Auditor;
 use super::bulletins::Bulletins;
 use super::cluster::Transactions;
+use super::counters::Counters;
+use super::courier::Courier;
 use super::drain::Drains;
 use super::gate::Gate;
 use super::hot::{Admission, CacheReader, HotUpkeep};
@@ -72,10 +74,12 @@ impl Executor {
     /// Spawns its tasks on the current thread. The first worker also does what is done once for the process.
     pub fn new(shared: Shared, worker: usize, policy: Policy, placement: Arc<Placement>) -> Rc<Self> {
         let (roster, admission) = (Rc::new(Roster::new(placement)), Rc::new(Admission::new(&shared.hot_keys)));
+        let counters = Rc::<Counters>::default();
         let books = Rc::new(Books {
             clock: Rc::new(Clock::new(shared.started)),
             gate: Rc::new(Gate::default()),
-            counters: Rc::default(),
+            courier: Courier::new(counters.clone()),
+            counters,
             admission: admission.clone(),
             slowlog: SlowlogWriter::new(shared.slowlog.clone()),
         });

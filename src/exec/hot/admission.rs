@@ -107,7 +107,9 @@ impl Admission {
         may_refuse: bool,
     ) -> Result<Admitted> {
         if let Some(freedom) = self.freedom().filter(|_| command.spec.sole_key) {
-            return Ok(self.admit_freely(freedom, command.spec, command.db, command.arg(1)).into());
+            let (db, key) = (command.db, command.arg(1));
+            let [identity] = self.look_ahead(db, &[key]);
+            return Ok(self.admit_freely(freedom, command.spec, (db, key, identity)).into());
         }
         self.0.borrow_mut().examine(client, command, ring, clock, may_refuse)
     }
@@ -119,11 +121,25 @@ impl Admission {
         (!policy.is_active()).then(|| Freedom(policy.version()))
     }
 
+    /// The identities of up to `N` keys.
+    #[inline(always)]
+    pub fn look_ahead<const N: usize>(&self, db: u32, keys: &[&[u8]]) -> [u64; N] {
+        let mut identities = [0; N];
+        self.0.borrow().counter.look_ahead(db, keys, &mut identities);
+        identities
+    }
+
     /// For a command with one key.
     #[inline(always)]
-    pub fn admit_freely(&self, Freedom(version): Freedom, spec: &Spec, db: u32, key: &[u8]) -> Counted {
+    pub fn admit_freely(
+        &self,
+        Freedom(version): Freedom,
+        spec: &Spec,
+        (db, key, identity): (u32, &[u8], u64),
+    ) -> Counted {
         let access = if spec.writes_sole_key() { Access::Write } else { Access::Read };
-        Counted(self.0.borrow_mut().counter.touch(db, key, access), (access == Access::Write).then_some(version))
+        let ticket = self.0.borrow_mut().counter.touch_identified(identity, db, key, access);
+        Counted(ticket, (access == Access::Write).then_some(version))
     }
 
     /// Called for every command before the client can see its reply. `traffic` is that reply, unless it is the proxy's

@@ -9,12 +9,15 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, OwnedSemaphorePermit};
 
-use super::queue::{Entry, Outbound, Queue};
+use super::queue::{Entry, Followers, Outbound, Queue};
+use crate::command::{Flags, Spec};
 use crate::error::Error;
+use crate::exec::pending::Pending;
 use crate::exec::shared_links::SharedLinks;
 use crate::exec::waiter::{Answer, ReplyRouter, SharedLink, Waiter};
 use crate::hotkeys::{Evidence, Suspect};
-use crate::resp::Frame;
+use crate::resp::{Frame, Protocol};
+use crate::session::Client;
 use crate::txn::{Marks, NodeId};
 
 const TIME: &[u8] = b"*1\r\n$4\r\nTIME\r\n";
@@ -25,6 +28,8 @@ const BYTE_COST: Duration = Duration::from_nanos(1);
 const COMMAND_COST: Duration = Duration::from_nanos(200);
 /// What is assumed of a command for another key.
 const OTHER_COST: Duration = Duration::from_micros(1);
+/// A client's run of commands waits as one entry, up to this part of a turn.
+const RUNS_PER_TURN: u32 = 3;
 
 pub struct Lane {
     pub suspect: Arc<Suspect>,
@@ -33,13 +38,16 @@ pub struct Lane {
     queue: RefCell<Queue>,
     is_running: Cell<bool>,
     moved: Notify,
+    /// Its turns that are out, and the end of one.
+    turns: Cell<usize>,
+    turned: Notify,
     /// The proxy's standing on the node when the commands that wait were let in.
     term: Cell<Option<u64>>,
     /// The key and its database, and up to which entry the queue may hold commands that touch any other.
     key: RefCell<Option<(u32, Vec<u8>)>>,
     others_until: Cell<u64>,
     probes: Cell<u32>,
-    evidence: Cell<Evidence>,
+    evidence: RefCell<Evidence>,
     /// Of the last reply that was looked at.
     reply_size: Cell<u32>,
     /// A moving average of the time from a turn's release to its last reply.
@@ -63,6 +71,7 @@ struct Turn {
 
 impl Lane {
     pub fn new(suspect: Arc<Suspect>, links: Rc<SharedLinks>, marks: Marks) -> Rc<Self> {
+        let (turns, turned) = Default::default();
         let (queue, is_running, moved, term, key, others_until, evidence, reply_size, lap) = Default::default();
         let probes = PROBES.into();
         Rc::new(Self {
@@ -72,6 +81,8 @@ impl Lane {
             queue,
             is_running,
             moved,
+            turns,
+            turned,
             term,
             key,
             others_until,
@@ -102,18 +113,19 @@ impl Lane {
         let must_wait = is_behind || self.suspect.is_shielded();
         let is_probe = !must_wait && self.probes.get() > 0 && self.is_empty();
         if !must_wait && !is_probe {
-            return self.links.send(
-                outbound.waiter,
-                outbound.requests,
-                outbound.skip,
-                (outbound.protocol, outbound.db),
-            );
+            return outbound.send(&self.links);
         }
         let (is_only_own, was_empty) = (is_own && self.names_only_the_key(&outbound), self.is_empty());
         if was_empty {
             self.term.set(self.marks.term(NodeId(self.suspect.node)));
         }
-        let has_joined = self.queue.borrow_mut().push(outbound, is_own, self.max_joined());
+        let leader = outbound.waiter.pending().filter(|pending| is_only_own && may_run(pending.spec));
+        let run = leader.map(|pending| (pending.client.id, (outbound.protocol, outbound.db)));
+        let has_joined = self.queue.borrow_mut().push(outbound, is_own, || self.max_joined());
+        if let Some((client, mode)) = run {
+            let room = (self.turn() / RUNS_PER_TURN).div_duration_f32(self.suspect.cost().max(COMMAND_COST));
+            self.queue.borrow_mut().open_run(client, mode, room as usize);
+        }
         if !is_only_own {
             self.others_until.set(self.queue.borrow().span().1);
         }
@@ -129,6 +141,19 @@ impl Lane {
         }
     }
 
+    #[inline(always)]
+    pub fn has_run_for(&self, client: &Client, spec: &Spec, mode: (Protocol, u32), key: &[u8]) -> bool {
+        self.queue.borrow().has_run_for(client.id, mode)
+            && may_run(spec)
+            && self.key.borrow().as_ref().is_some_and(|(_, own)| own == key)
+    }
+
+    #[inline(always)]
+    pub fn extend_run(&self, request: &[u8], pending: impl FnOnce() -> Pending) {
+        self.note(|evidence| (evidence.commands, evidence.waited) = (evidence.commands + 1, evidence.waited + 1));
+        self.queue.borrow_mut().extend_run(request, pending);
+    }
+
     /// Resolves when the commands that wait now have been sent. `None` if no transaction has marked a key of theirs.
     pub fn barrier(self: &Rc<Self>) -> Option<impl Future<Output = ()> + use<>> {
         let (lane, (first, end)) = (self.clone(), self.queue.borrow().span());
@@ -141,10 +166,9 @@ impl Lane {
         })
     }
 
+    #[inline(always)]
     fn note(&self, change: impl FnOnce(&mut Evidence)) {
-        let mut evidence = self.evidence.get();
-        change(&mut evidence);
-        self.evidence.set(evidence);
+        change(&mut self.evidence.borrow_mut());
     }
 
     fn names_only_the_key(&self, outbound: &Outbound) -> bool {
@@ -170,11 +194,22 @@ impl Lane {
         self.turn().max(self.suspect.cost()).div_duration_f32(self.joining_cost()) as usize
     }
 
+    /// It lines up for a turn only when it has none out. So two workers keep one each, and need not wake each other.
     async fn work_off(self: Rc<Self>) {
         while !self.is_empty() {
-            self.release(self.suspect.turns.clone().acquire_owned().await.ok());
+            if self.turns.get() == 0 {
+                self.release(self.suspect.turns.clone().acquire_owned().await.ok());
+            } else if !self.try_turn() {
+                self.turned.notified().await;
+            }
         }
         self.is_running.set(false);
+    }
+
+    /// Returns whether it had a use for a turn, and one was free.
+    fn try_turn(self: &Rc<Self>) -> bool {
+        let permit = (!self.is_empty()).then(|| self.suspect.turns.clone().try_acquire_owned().ok()).flatten();
+        permit.map(|permit| self.release(Some(permit))).is_some()
     }
 
     /// Sends one turn's worth, or all once the shield is off.
@@ -183,9 +218,10 @@ impl Lane {
         // The proxy was cut off meanwhile, so a transaction may not have waited for these.
         if self.marks.any() && self.marks.term(node) != self.term.get() {
             let error = self.links.upstream.not_sent("this proxy was cut off while the command waited".into()).into();
-            let fail = |entry, requests: &[u8]| self.links.fail(shared(entry), requests, &error);
+            let fail = |entry, requests: &[u8], followers: Followers| self.fail(entry, requests, followers, &error);
             while self.queue.borrow_mut().pop(fail).is_some() {}
         }
+        self.turns.update(|turns| turns + 1);
         let (spent, has_failed, own, others, request_bytes, latency) = Default::default();
         let turn = Rc::new(Turn {
             lane: self.clone(),
@@ -200,10 +236,10 @@ impl Lane {
         });
         let (mut left, mut used) = (if self.suspect.is_shielded() { self.turn() } else { Duration::MAX }, Vec::new());
         let (own_cost, joining_cost) = (self.suspect.cost(), self.joining_cost());
-        let mut send = |entry: Entry, requests: &[u8]| {
+        let mut send = |entry: Entry, requests: &[u8], followers: Followers| {
             let cost = if entry.is_own { own_cost } else { OTHER_COST + BYTE_COST * requests.len() as u32 };
-            let cost = cost + joining_cost * entry.joined.len() as u32;
-            turn.send(entry, requests, &mut used);
+            let cost = cost + own_cost * followers.len() as u32 + joining_cost * entry.joined.len() as u32;
+            turn.send(entry, requests, followers, &mut used);
             cost
         };
         while let Some(cost) = self.queue.borrow_mut().pop(&mut send) {
@@ -215,34 +251,43 @@ impl Lane {
         used.iter().for_each(|link| turn.read_clock(link, 1));
         self.moved.notify_waiters();
     }
+
+    #[cold]
+    fn fail(&self, entry: Entry, requests: &[u8], followers: Followers, error: &Error) {
+        self.links.fail(shared(entry), requests, error);
+        followers.for_each(|pending, request| self.links.fail(Waiter::Client(pending), request, error));
+    }
 }
 
 impl Turn {
-    fn send(self: &Rc<Self>, entry: Entry, requests: &[u8], used: &mut Vec<Rc<SharedLink>>) {
-        let (links, skip, is_own) = (&self.lane.links, entry.skip, entry.is_own);
+    fn send(self: &Rc<Self>, entry: Entry, requests: &[u8], followers: Followers, used: &mut Vec<Rc<SharedLink>>) {
+        let (skip, is_own) = (entry.skip, entry.is_own);
         let client = entry.waiter.pending().map_or(0, |pending| pending.client.id);
-        let link = match links.link(client, entry.mode.0, entry.mode.1) {
+        let link = match self.lane.links.link(client, entry.mode.0, entry.mode.1) {
             Ok(link) => link,
-            Err(error) => return links.fail(shared(entry), requests, &Error::from(error)),
+            Err(error) => return self.lane.fail(entry, requests, followers, &error.into()),
         };
         if !used.iter().any(|known| Rc::ptr_eq(known, &link)) {
             self.read_clock(&link, -1);
             used.push(link.clone());
         }
+        let waiter = if is_own && self.own.get() == 0 { self.timed(entry) } else { shared(entry) };
         let count = if is_own { &self.own } else { &self.others };
-        count.update(|count| count + 1);
-        self.request_bytes.update(|bytes| bytes + if is_own { requests.len() } else { 0 });
-        if !is_own || self.own.get() > 1 {
-            return link.send(requests, skip, shared(entry));
-        }
+        count.update(|count| count + 1 + followers.len() as u32);
+        self.request_bytes.update(|bytes| bytes + if is_own { requests.len() + followers.size() } else { 0 });
+        link.send(requests, skip, waiter);
+        followers.for_each(|pending, request| link.send_making(request, 0, || Waiter::Client(pending)));
+    }
+
+    /// The waiter of its first command for the key.
+    fn timed(self: &Rc<Self>, entry: Entry) -> Waiter {
         let (turn, age) = (self.clone(), entry.waiter.pending().map(|pending| pending.started));
         let waiter = shared(entry);
-        let tap = move |router: &ReplyRouter, request: &[u8], answer: Answer| {
+        Waiter::Tap(Box::new(move |router, request, answer| {
             turn.latency.set(Duration::from_micros(age.map_or(0, |started| router.books.since(started))));
             turn.lane.reply_size.set(answer.map_or(0, |reply| reply.raw().len().try_into().unwrap_or(u32::MAX)));
             router.pass_on(waiter, request, answer);
-        };
-        link.send(requests, skip, Waiter::Tap(Box::new(tap)));
+        }))
     }
 
     fn read_clock(self: &Rc<Self>, link: &SharedLink, sign: i64) {
@@ -253,6 +298,10 @@ impl Turn {
                 Some(micros) => turn.spent.update(|spent| spent.wrapping_add(micros.wrapping_mul(sign))),
                 None => turn.has_failed.set(true),
             }
+            // The next turn goes out ahead of this one's replies, or the node would idle while those are written.
+            if let Some(lane) = Rc::into_inner(turn).filter(|_| answer.is_ok()).map(|ended| ended.lane.clone()) {
+                lane.try_turn();
+            }
         };
         link.send(TIME, 0, Waiter::Tap(Box::new(tap)));
     }
@@ -260,6 +309,8 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
+        self.lane.turns.update(|turns| turns - 1);
+        self.lane.turned.notify_waiters();
         let (lane, own @ 1.., latency) = (&self.lane, self.own.get(), self.latency.get()) else { return };
         lane.lap.update(|lap| (lap * 7 + self.released.elapsed()) / 8);
         // The node's clock may have been set meanwhile.
@@ -269,6 +320,12 @@ impl Drop for Turn {
         let cost = spent.min(latency) + COMMAND_COST + BYTE_COST * bytes;
         lane.note(|evidence| evidence.add_timing(cost, latency.saturating_sub(lane.links.upstream.round_trip())));
     }
+}
+
+/// A read does better to join another.
+#[inline(always)]
+fn may_run(spec: &Spec) -> bool {
+    !spec.flags.has(Flags::CACHEABLE)
 }
 
 /// The entry's waiter, which also answers the reads that have joined it.

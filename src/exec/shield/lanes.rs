@@ -1,6 +1,6 @@
 //! One worker's lanes to one node.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +9,10 @@ use futures_util::future::{LocalBoxFuture, join_all};
 
 use super::lane::Lane;
 use super::queue::Outbound;
+use crate::command::Spec;
 use crate::exec::shared_links::SharedLinks;
 use crate::hotkeys::{Evidence, Suspect};
+use crate::resp::Protocol;
 use crate::session::Client;
 use crate::txn::Marks;
 
@@ -36,8 +38,30 @@ impl Lanes {
         self.filter.get() & bit(check) != 0 || client.shielded.get() > 0
     }
 
+    /// The lane in which a plain command can join its client's run.
+    #[inline(always)]
+    pub fn with_run_for(
+        &self,
+        client: &Client,
+        spec: &Spec,
+        mode: (Protocol, u32),
+        key: &[u8],
+    ) -> Option<Ref<'_, Lane>> {
+        let fits = |lane: &&Rc<Lane>| lane.has_run_for(client, spec, mode, key);
+        Ref::filter_map(self.lanes.borrow(), |lanes| lanes.iter().find(fits).map(|lane| &**lane)).ok()
+    }
+
+    /// Gives a client's command to the lane that wants it, or else to `send`.
+    #[inline]
+    pub fn pass(&self, outbound: Outbound, send: impl FnOnce(Outbound)) {
+        match outbound.waiter.pending() {
+            Some(pending) if self.may_want(&pending.client, pending.admitted.check()) => self.take(outbound),
+            _ => send(outbound),
+        }
+    }
+
     #[inline(never)]
-    pub fn take(&self, outbound: Outbound) {
+    fn take(&self, outbound: Outbound) {
         let lanes = self.lanes.borrow();
         let lane = outbound.waiter.pending().and_then(|pending| {
             let (client, check) = (&pending.client, pending.admitted.check());
@@ -47,9 +71,7 @@ impl Lanes {
         });
         match lane {
             Some((lane, is_own, is_behind)) => lane.take(outbound, is_own, is_behind),
-            None => {
-                self.links.send(outbound.waiter, outbound.requests, outbound.skip, (outbound.protocol, outbound.db))
-            }
+            None => outbound.send(&self.links),
         }
     }
 
@@ -57,6 +79,10 @@ impl Lanes {
     pub fn barrier(&self) -> Option<LocalBoxFuture<'static, ()>> {
         let barriers = Vec::from_iter(self.lanes.borrow().iter().filter_map(Lane::barrier));
         (!barriers.is_empty()).then(|| Box::pin(async { drop(join_all(barriers).await) }) as _)
+    }
+
+    pub fn are_shielding(&self) -> bool {
+        self.lanes.borrow().iter().any(|lane| lane.suspect.is_shielded())
     }
 
     /// The keys that have recurred among slow replies since the last call.

@@ -53,6 +53,21 @@ fn a_huge_write_that_timed_out_on_a_link_of_its_own_is_killed_before_the_next() 
 }
 
 #[test]
+fn a_link_that_was_open_already_waits_for_the_killing_too() {
+    let node = Redis::start();
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("workers: 2\ntimeout: 500ms").start();
+    // One for each worker, and on other links than the first client's, which speaks RESP2.
+    let mut others = [proxy.client().resp3(), proxy.client().resp3()];
+    others.iter_mut().for_each(|other| eventually("the node is served", || other.call("SET key early") == "OK"));
+    let (mut client, link) = time_out(&proxy, &relay, &node);
+    eventually("the later write is done", || others[0].call("SET key later") == "OK");
+    assert!(!is_connected(&node, link));
+    relay.resume();
+    assert_eq!([client.call("GET key"), others[1].call("GET key")], ["later"; 2]);
+}
+
+#[test]
 fn a_stranger_who_has_that_links_id_after_a_restart_is_spared() {
     let mut node = Redis::start();
     let relay = Relay::to(&node.address());

@@ -85,6 +85,25 @@ fn under_the_shield_a_read_is_fresh_and_a_client_keeps_its_order() {
 }
 
 #[test]
+fn long_runs_of_a_cheap_write_keep_their_order_among_reads_and_other_keys() {
+    let fleet = Fleet::with(1, "workers: 2");
+    fill(&fleet, "list");
+    let (mut operator, pushed) = (fleet.client(), AtomicI64::new(0));
+    let work = |client: &mut Client| {
+        let own = format!("INCR count:{}", client.local_address());
+        let run = [&["RPUSH list mine"; 100][..], &["LLEN list", &own, "RPUSHX list mine", &own]].concat();
+        let replies = Vec::from_iter(client.pipeline(run.repeat(4)).iter().map(Reply::int));
+        for replies in replies.chunks(run.len()) {
+            assert!(replies[..100].is_sorted_by(|one, next| one < next), "{replies:?}");
+            assert!(replies[99] <= replies[100] && replies[100] < replies[102] && replies[101] + 1 == replies[103]);
+        }
+        pushed.fetch_add(4 * 101, SeqCst);
+    };
+    crowd(&fleet, work, || eventually("many commands have waited", || stat(&mut operator, "shielded") > 20_000));
+    assert_eq!(operator.call("LLEN list"), 100_000 + pushed.into_inner());
+}
+
+#[test]
 fn transactions_and_a_resize_go_on_beside_the_shield() {
     let mut fleet = Fleet::with(2, "workers: 2\nresize: {hold_budget: 60s}");
     let (spare, other) = (fleet.spare(), fleet.key_on(1 - fleet.proxy.node_of("list")));
