@@ -143,7 +143,7 @@ fn blocked_clients(rig: &mut Rig) -> Outcome {
         pusher.call(format!("RPUSH in1{}", " job".repeat(COUNT)));
         blocked.iter_mut().for_each(|client| assert_eq!(client.read()[1], "job"));
     }
-    ("all served".into(), rig.settled_memory() < 128 * MB)
+    ("all served".into(), rig.proxy.peak_memory() < 96 * MB && rig.settled_memory() < 48 * MB)
 }
 
 fn idle_trackers(rig: &mut Rig) -> Outcome {

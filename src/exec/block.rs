@@ -98,11 +98,12 @@ fn class(command: Command, what: Blocking) -> Option<Vec<u8>> {
 }
 
 impl Blocked<'_> {
+    /// Its short steps are boxed, so that thousands of waiters do not each keep room for them.
     async fn attempt(&self, nodes: &Nodes, wait: &Wait<'_>) -> Result<Option<Value>> {
         let node = Spread::of_command(nodes.routes.ring(), self.command).node();
         let mut has_news = self.place.take_news() | self.must_look_again.take();
         if wait.is_first.get() {
-            if let Some(reply) = self.try_first(nodes, node).await? {
+            if let Some(reply) = Box::pin(self.try_first(nodes, node)).await? {
                 return Ok(Some(reply.into()));
             }
             has_news = true;
@@ -123,8 +124,11 @@ impl Blocked<'_> {
                 let keys =
                     Vec::from_iter(self.keys.iter().zip(firsts).filter(|(_, is_first)| *is_first).map(|(key, _)| *key));
                 // A group's reader must learn that its stream is gone.
-                if has_news && (self.set_alarms(nodes, &keys).await || self.reads_group()) && !wait.is_interrupted() {
-                    match self.take(nodes, Some(&keys)).await {
+                if has_news
+                    && (Box::pin(self.set_alarms(nodes, &keys)).await || self.reads_group())
+                    && !wait.is_interrupted()
+                {
+                    match Box::pin(self.take(nodes, Some(&keys))).await {
                         Err(error) => return Err(self.as_for_a_waiter(error, nodes).await),
                         reply => reply?,
                     }
@@ -134,7 +138,7 @@ impl Blocked<'_> {
             }
         };
         if let (Some(popped), Blocking::Pop(kind, _), true) = (&reply, self.what, nodes.client.hung_up.get()) {
-            self.put_back(nodes, kind, popped).await;
+            Box::pin(self.put_back(nodes, kind, popped)).await;
             return Ok(None);
         }
         Ok(reply.map(Value::from))
@@ -171,7 +175,7 @@ impl Blocked<'_> {
     /// Takes what is there already. That needs no dedicated link, and shows any mistake in the request.
     async fn try_first(&self, nodes: &Nodes, node: Option<usize>) -> Result<Option<Reply>> {
         self.pin_ends(nodes).await?;
-        let Some(node) = node else { return self.take(nodes, None).await };
+        let Some(node) = node else { return Box::pin(self.take(nodes, None)).await };
         let _errand =
             self.attempts.transactions.errand(nodes, &footprint::of_command(&nodes.routes, self.command)).await?;
         let reply = match self.read() {

@@ -2,6 +2,7 @@
 
 mod accept;
 mod files;
+mod heap;
 
 use std::io;
 use std::net::SocketAddr;
@@ -97,6 +98,7 @@ impl Server {
         });
         let reload = Reload::new(config, reloader, dialer, tls.clone());
         let admin = Admin::start(proxy.clone(), membership, resizer, reload, &mut services).await;
+        services.spawn(heap::trim_after_crowds(proxy.clone()));
         if let Some(listener) = http {
             services.spawn(web::serve(listener, admin.clone()));
         }
