@@ -3,14 +3,16 @@
 use std::fmt::Write;
 use std::{env, fs};
 
-use crate::command::{
-    Client, Connection, Flags, Keyspace, PubSub, Recipe, Script, Serve, Server, Spec, Transaction, rows,
-};
+use crate::command::{Client, Connection, Flags, Keyspace, PubSub, Script, Serve, Server, Spec, rows};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
 const REWRITE: &str = "RINGWAY_REWRITE_DOCS";
 const MARKER: &str =
     "<!-- The rest is generated: RINGWAY_REWRITE_DOCS=1 cargo test --lib command::tests::reference -->\n";
+const KEYED: &str = "Each is atomic. It runs unchanged on the node of its keys or, if those are on several, as one step\n\
+    [across nodes](transactions.md). One that blocks stalls no other client.";
+const ONE_KEY: &str = "Sent to the key's node";
+const SEVERAL_KEYS: &str = "Run across nodes";
 
 #[test]
 fn the_reference_is_up_to_date() {
@@ -25,13 +27,20 @@ fn the_reference_is_up_to_date() {
 }
 
 fn tables() -> String {
-    let mut out = String::new();
+    let mut out = format!("\n## Commands with keys\n\n{KEYED}\n\n| Family | One key | Several keys |\n|---|---|---|\n");
     for (family, rows) in rows::FAMILIES {
-        writeln!(out, "\n## {family}\n\n| Commands | How they are served | Atomic |\n|---|---|---|").unwrap();
-        let mut groups = group(rows.iter().filter(|row| row.serve != rows::CONTAINER), |row| treatment(row.serve));
-        groups.sort_by_key(|(_, rows)| (matches!(rows[0].serve, Serve::Refused(_)), rows[0].serve != Serve::Keyed));
-        for ((how, atomic), rows) in groups {
-            writeln!(out, "| {} | {how} | {atomic} |", names(rows)).unwrap();
+        let [one, several] = [ONE_KEY, SEVERAL_KEYS]
+            .map(|how| names(rows.iter().filter(|row| row.serve != rows::CONTAINER && treatment(row.serve) == how)));
+        if !(one.is_empty() && several.is_empty()) {
+            writeln!(out, "| {family} | {one} | {several} |").unwrap();
+        }
+    }
+    let (refused, served): (Vec<_>, _) = all_rows().partition(|row| matches!(row.serve, Serve::Refused(_)));
+    for (title, column, rows) in [("Other commands", "How they are served", served), ("Refused", "Why", refused)] {
+        writeln!(out, "\n## {title}\n\n| Commands | {column} |\n|---|---|").unwrap();
+        let groups = group(rows.into_iter(), |row| treatment(row.serve));
+        for (how, rows) in groups.into_iter().filter(|(how, _)| ![ONE_KEY, SEVERAL_KEYS].contains(how)) {
+            writeln!(out, "| {} | {how} |", names(rows)).unwrap();
         }
     }
     out.push_str("\n## Common modules\n\n| Module | Commands | How they are served |\n|---|---|---|\n");
@@ -47,10 +56,14 @@ fn tables() -> String {
         ("Not inside `MULTI`", Flags::NO_MULTI),
         ("The hot-key cache may answer them", Flags::CACHEABLE),
     ] {
-        let flagged = rows::FAMILIES.iter().flat_map(|family| family.1).filter(|row| row.flags.has(flag));
+        let flagged = all_rows().filter(|row| row.flags.has(flag));
         writeln!(out, "| {rule} | {} |", names(flagged)).unwrap();
     }
     out
+}
+
+fn all_rows() -> impl Iterator<Item = &'static Spec> {
+    rows::FAMILIES.iter().flat_map(|family| family.1).filter(|row| row.serve != rows::CONTAINER)
 }
 
 /// The rows that share a key, in the order in which the keys first appear.
@@ -65,66 +78,60 @@ fn group<'a, K: PartialEq>(rows: impl Iterator<Item = &'a Spec>, key: impl Fn(&S
     groups
 }
 
+/// A command whose subcommands are all among `rows` stands for them.
 fn names<'a>(rows: impl IntoIterator<Item = &'a Spec>) -> String {
-    let name = |row: &Spec| format!("`{}`", row.name.to_uppercase().replace('|', " "));
-    rows.into_iter().map(name).collect::<Vec<_>>().join(", ")
+    let command = |row: &Spec| row.name.split('|').next().unwrap();
+    let name = |name: &str| format!("`{}`", name.to_uppercase().replace('|', " "));
+    let mut names = Vec::new();
+    for (parent, rows) in group(rows.into_iter(), command) {
+        if rows.len() == all_rows().filter(|row| command(row) == parent).count() {
+            names.push(name(parent));
+        } else {
+            names.extend(rows.iter().map(|row| name(row.name)));
+        }
+    }
+    names.join(", ")
 }
 
 fn module_treatment(row: &Spec) -> String {
-    if row.serve == Serve::Keyed && !row.sole_key && !row.name.contains('|') {
-        "Sent to the node of its keys; `CROSSSLOT` if that is more than one.".into()
-    } else {
-        treatment(row.serve).0
+    match row.serve {
+        Serve::Keyed if !row.sole_key && !row.name.contains('|') => "Sent to the keys' node, or `CROSSSLOT`".into(),
+        Serve::Refused(reason) => format!("Refused: {reason}"),
+        serve => treatment(serve).into(),
     }
 }
 
-/// How a command is served, and whether that is atomic.
 #[rustfmt::skip]
-fn treatment(serve: Serve) -> (String, &'static str) {
-    const YES: &str = "yes";
-    const EACH: &str = "on each node";
-    const NO: &str = "no";
-    let (how, atomic) = match serve {
-        Serve::Refused(reason) => return (format!("**Refused:** {reason}."), ""),
-        Serve::Keyed => ("Sent to the key's node.", YES),
-        Serve::Split(_) | Serve::Msetnx | Serve::Msetex | Serve::Gather | Serve::Copy | Serve::Move(_) | Serve::Pop => ("Sent to the keys' node, or run [across nodes](transactions.md).", YES),
-        Serve::Sort => ("Run [across nodes](transactions.md) if its keys, or those that its `BY` and `GET` patterns name, are on several.", YES),
-        Serve::MoveDb => ("Sent to the key's node, or run [across nodes](transactions.md) if `whole_databases` gives it another.", YES),
-        Serve::Block(_) => ("Blocks without stalling other clients, on one node or [across nodes](transactions.md).", YES),
-        Serve::Xread => ("With `BLOCK`, waits without stalling other clients. The streams may be on [any nodes](transactions.md).", YES),
-        Serve::Eval | Serve::Evalsha | Serve::Fcall => ("On any keys: on their node, or in the proxy if they are on several. See [scripts](scripts.md).", YES),
-        Serve::AnyNode => ("Answered by one node.", ""),
-        Serve::NodeWide => ("Served only in a database that is on one node.", ""),
-        Serve::Recipe(Recipe::LimitHit | Recipe::LimitPeek | Recipe::Throttle) => ("A [rate limiter](limiter-and-locks.md#limiters): one script on the key's node.", YES),
-        Serve::Recipe(_) => ("A [lock](limiter-and-locks.md#locks): one script on the key's node or, with `QUORUM`, a vote of up to five nodes.", YES),
-        Serve::Proxy => ("Inspects and administers the proxy. `PROXY HELP` lists the subcommands.", ""),
-        Serve::Connection(Connection::Readonly | Connection::Readwrite) => ("Whether the connection [reads from replicas](high-availability.md#reads-from-replicas), where that is allowed.", ""),
-        Serve::Connection(Connection::Asking) | Serve::Server(Server::Cluster) => ("Answered as by a standalone Redis, so that clients do not take the proxy for a cluster.", ""),
-        Serve::Connection(_) => ("Answered by the proxy.", ""),
-        Serve::Client(Client::Tracking | Client::Caching | Client::Getredir | Client::Trackinginfo) => ("The proxy relays invalidations from every node.", ""),
-        Serve::Client(_) => ("About the clients of this proxy, not its links to the nodes.", ""),
-        Serve::Transaction(Transaction::Watch | Transaction::Unwatch) => ("The watched keys may be on any nodes.", ""),
-        Serve::Transaction(_) => ("Queued in the proxy, and run on the keys' node or [across nodes](transactions.md).", YES),
-        Serve::PubSub(PubSub::Publish) => ("Sent to the first node that is up, after the client's earlier writes. A keyspace event goes to its key's node.", ""),
-        Serve::PubSub(PubSub::Spublish) => ("Sent to the node that the ring gives the channel.", ""),
-        Serve::PubSub(PubSub::Channels | PubSub::Shardchannels | PubSub::Numsub | PubSub::Shardnumsub | PubSub::Numpat) => ("About the subscribers of all proxies.", ""),
-        Serve::PubSub(_) => ("The proxy listens on every node, on links that its subscribers share.", ""),
-        Serve::Script(Script::Exists | Script::Show) => ("About the scripts that the proxy or the nodes have.", ""),
-        Serve::Keyspace(Keyspace::Flush | Keyspace::Swapdb) => ("Run [across nodes](transactions.md).", YES),
-        Serve::Script(_) | Serve::Server(Server::EveryNode | Server::ConfigResetstat) => ("Sent to every node.", EACH),
-        Serve::Keyspace(Keyspace::Scan) => ("Walks the nodes in turn, under one cursor.", NO),
-        Serve::Keyspace(Keyspace::Randomkey) => ("A key from one of the nodes.", ""),
-        Serve::Keyspace(Keyspace::Keys | Keyspace::Dbsize) | Serve::Server(Server::Lastsave) => ("The nodes' answers, merged.", EACH),
-        Serve::Server(Server::Info) => ("The nodes' answers, merged, with the proxy's own figures.", ""),
-        Serve::Server(Server::Command) => ("A node's commands, and the proxy's own.", ""),
-        Serve::Server(Server::ConfigGet) => ("The [fleet's settings](#the-fleet-as-one-server), without passwords.", ""),
-        Serve::Server(Server::ConfigSet) => ("On every node or on none, for [settings that tune a node](#the-fleet-as-one-server).", ""),
-        Serve::Server(Server::Report(_)) => ("The nodes' answers, merged.", ""),
-        Serve::Server(Server::Pause | Server::Unpause) => ("About the clients of this proxy, not its links to the nodes.", ""),
-        Serve::Server(Server::Acl(_)) => ("About the proxy's [users](security.md), without their passwords.", ""),
-        Serve::Server(Server::Wait | Server::Waitaof) => ("Waits for the client's writes to be replicated or saved, and stalls no other client.", ""),
-        Serve::Server(Server::Monitor | Server::LatencyHistogram | Server::SlowlogGet | Server::SlowlogLen | Server::SlowlogReset) => ("Shows commands as the clients of this proxy sent them.", ""),
-        Serve::Server(Server::Role) => ("Answered by the proxy.", ""),
-    };
-    (how.into(), atomic)
+fn treatment(serve: Serve) -> &'static str {
+    match serve {
+        Serve::Refused(reason) => reason,
+        Serve::Keyed => ONE_KEY,
+        Serve::Split(_) | Serve::Msetnx | Serve::Msetex | Serve::Gather | Serve::Copy | Serve::Move(_) | Serve::Pop => SEVERAL_KEYS,
+        Serve::Sort | Serve::MoveDb | Serve::Block(_) | Serve::Xread | Serve::Keyspace(Keyspace::Flush | Keyspace::Swapdb) => SEVERAL_KEYS,
+        Serve::Transaction(_) => "On any keys, and atomic. The queue is kept in the proxy",
+        Serve::Eval | Serve::Evalsha | Serve::Fcall => "On any keys, and atomic: see [scripts](scripts.md)",
+        Serve::AnyNode => "Answered by one node",
+        Serve::NodeWide => "Only in a database that is on one node",
+        Serve::Recipe(_) => "ringway's own [limiters and locks](limiter-and-locks.md)",
+        Serve::Proxy => "Inspects and administers the proxy. `PROXY HELP` lists the subcommands",
+        Serve::Connection(Connection::Readonly | Connection::Readwrite) => "Whether the connection [reads from replicas](high-availability.md#reads-from-replicas), where that is allowed",
+        Serve::Connection(Connection::Asking) | Serve::Server(Server::Cluster) => "Answered as by a standalone Redis, so that clients do not take the proxy for a cluster",
+        Serve::Connection(_) | Serve::Server(Server::Role) => "Answered by the proxy",
+        Serve::Client(Client::Tracking | Client::Caching | Client::Getredir | Client::Trackinginfo) => "The proxy relays invalidations from every node",
+        Serve::Client(_) | Serve::Server(Server::Pause | Server::Unpause) => "About the clients of this proxy, not its links to the nodes",
+        Serve::PubSub(PubSub::Publish) => "Sent to the first node that is up, after the client's earlier writes. A keyspace event goes to its key's node",
+        Serve::PubSub(PubSub::Spublish) => "Sent to the node that the ring gives the channel",
+        Serve::PubSub(PubSub::Channels | PubSub::Shardchannels | PubSub::Numsub | PubSub::Shardnumsub | PubSub::Numpat) => "About the subscribers of all proxies",
+        Serve::PubSub(_) => "The proxy listens on every node, on links that its subscribers share",
+        Serve::Script(Script::Exists | Script::Show) => "About the scripts that the proxy or the nodes have",
+        Serve::Script(_) | Serve::Server(Server::EveryNode | Server::ConfigResetstat) => "Sent to every node, and atomic only on each",
+        Serve::Keyspace(Keyspace::Scan) => "Walks the nodes in turn, under one cursor",
+        Serve::Keyspace(Keyspace::Randomkey) => "A key from one of the nodes",
+        Serve::Keyspace(Keyspace::Keys | Keyspace::Dbsize) | Serve::Server(Server::Lastsave | Server::Report(_)) => "The nodes' answers, merged",
+        Serve::Server(Server::Command) => "A node's commands, and the proxy's own",
+        Serve::Server(Server::Info | Server::ConfigGet | Server::ConfigSet) => "For [the fleet as one server](#the-fleet-as-one-server)",
+        Serve::Server(Server::Acl(_)) => "About the proxy's [users](security.md), without their passwords",
+        Serve::Server(Server::Wait | Server::Waitaof) => "Waits for the client's writes to be replicated or saved, and stalls no other client",
+        Serve::Server(Server::Monitor | Server::LatencyHistogram | Server::SlowlogGet | Server::SlowlogLen | Server::SlowlogReset) => "Shows commands as the clients of this proxy sent them",
+    }
 }

@@ -1,4 +1,4 @@
-//! The examples in `docs/limiter-and-locks.md` are the files in `docs/examples`, and they run.
+//! The examples that `docs/limiter-and-locks.md` links to run.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ fn check(example: &str, interpreter: fn(PathBuf) -> Command, output: &str) {
     let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs");
     let path = docs.join("examples").join(example);
     let page = fs::read_to_string(docs.join("limiter-and-locks.md")).unwrap();
-    assert!(page.contains(&fs::read_to_string(&path).unwrap()), "the page does not show {example} as it is");
+    assert!(page.contains(&format!("(examples/{example})")), "the page does not link to {example}");
 
     let fleet = Fleet::start(3);
     let mut program = interpreter(path);
