@@ -39,7 +39,7 @@ pub use fleet::{Fleet, Knowledge, Placement};
 pub use handshake::Handshake;
 pub use incarnation::Incarnation;
 pub use info::{Info, InfoSection};
-pub use link::{Link, Owner, Purpose, Sponsor, reply_wait};
+pub use link::{Link, Owner, Purpose, Sponsor, pace};
 pub use node_info::{Eviction, History, NodeInfo};
 pub use pool::{Allowance, Loan, Pool};
 pub use replicas::{ReplicaStatus, Replicas};

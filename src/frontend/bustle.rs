@@ -1,18 +1,16 @@
-//! Whether a worker gains by letting requests gather, which is when many clients are sending.
+//! How many clients are sending, which tells a worker whether it gains by letting requests gather.
 
 use std::cell::Cell;
 
 /// In microseconds.
 const PERIOD: u64 = 16_384;
-/// So many clients must have sent something in this period or in the last.
-const MANY: u32 = 8;
 
 #[derive(Default)]
 pub struct Bustle {
     period: Cell<u64>,
     /// Those of this period and of the one before.
-    clients: Cell<[u32; 2]>,
-    /// The shield leaves a node so little to do that it would idle while the worker waits.
+    clients: Cell<[usize; 2]>,
+    /// The shield leaves a node so little to do that it would idle while the worker rests.
     pub is_shielding: Cell<bool>,
 }
 
@@ -21,7 +19,7 @@ impl Bustle {
     #[inline]
     pub fn note(&self, before: u64, now: u64) {
         self.move_to(now);
-        self.clients.update(|[present, last]| [present + u32::from(before / PERIOD != now / PERIOD), last]);
+        self.clients.update(|[present, last]| [present + usize::from(before / PERIOD != now / PERIOD), last]);
     }
 
     #[inline]
@@ -34,8 +32,9 @@ impl Bustle {
     }
 
     #[inline]
-    pub fn is_busy(&self) -> bool {
-        self.clients.get().iter().any(|&clients| clients >= MANY) && !self.is_shielding.get()
+    pub fn clients(&self) -> usize {
+        let [present, last] = self.clients.get();
+        if self.is_shielding.get() { 0 } else { present.max(last) }
     }
 }
 
@@ -44,16 +43,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_takes_many_clients_and_ends_with_them() {
-        let (bustle, mut active_at) = (Bustle::default(), [0; MANY as usize]);
-        let mut is_busy_after = |period: u64, clients: usize| {
+    fn a_client_counts_once_and_for_two_periods() {
+        let (bustle, mut active_at) = (Bustle::default(), [0; 8]);
+        let mut count_after = |period: u64, clients: usize| {
             for burst in 0..100 {
                 let now = period * PERIOD + burst as u64;
                 bustle.note(std::mem::replace(&mut active_at[burst % clients], now), now);
             }
-            bustle.is_busy()
+            bustle.clients()
         };
-        let verdicts = [(1, 7), (2, 8), (3, 1), (4, 1), (5, 8), (7, 1)].map(|(at, clients)| is_busy_after(at, clients));
-        assert_eq!(verdicts, [false, true, true, false, true, false]);
+        let counts = [(1, 7), (2, 8), (3, 1), (4, 1), (5, 8), (7, 1)].map(|(at, clients)| count_after(at, clients));
+        assert_eq!(counts, [7, 8, 8, 1, 8, 1]);
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::dispatch::{Burst, Dispatched};
 use super::worker::Worker;
-use crate::backend::reply_wait;
+use crate::backend::pace;
 use crate::buffer::Buffer;
 use crate::error::{Error, Limit, Usage};
 use crate::exec::{Counters, Event, Executor};
@@ -141,7 +141,7 @@ impl Connection<'_> {
         executor.books.clock.set(Instant::now());
         let (now, bustle) = (executor.books.clock.now(), &self.worker.bustle);
         bustle.note(client.active_at.replace(now), now);
-        reply_wait::set_busy(bustle.is_busy());
+        pace::set_clients(bustle.clients());
         let mut scanner = self.scanner.take().or_else(|| self.worker.spare_scanner.take()).unwrap_or_default();
         let stop = self.input.serve(|input| take_requests(executor, client, &mut scanner, input));
         if self.input.is_empty() {

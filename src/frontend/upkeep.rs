@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::worker::Worker;
-use crate::backend::{Feed, reply_wait};
+use crate::backend::{Feed, pace};
 use crate::buffer;
 use crate::exec::Settings;
 use crate::session::{Client, Ending};
@@ -39,7 +39,7 @@ pub async fn run(worker: Rc<Worker>) {
             executor.hot.tick(&routes);
             worker.bustle.is_shielding.set(routes.nodes.iter().any(|node| node.lanes.are_shielding()));
             worker.bustle.move_to(now);
-            reply_wait::set_busy(worker.bustle.is_busy());
+            pace::set_clients(worker.bustle.clients());
             executor.feeds().for_each(Feed::sync);
         }
     }

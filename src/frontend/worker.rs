@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::bustle::Bustle;
 use super::memory::MemoryGuard;
-use crate::backend::reply_wait;
+use crate::backend::pace;
 use crate::exec::{Executor, Load, Meter};
 use crate::resp::RequestScanner;
 
@@ -53,8 +53,8 @@ pub fn spawn(name: String, stop: CancellationToken, start: impl FnOnce() + Send 
         let built = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .event_interval(1024)
-            .on_thread_park(reply_wait::wait)
-            .on_thread_unpark(reply_wait::wake)
+            .on_thread_park(pace::rest)
+            .on_thread_unpark(pace::wake)
             .build_local(tokio::runtime::LocalOptions::default());
         let runtime = match built {
             Ok(runtime) => started.send(Ok(())).map(|()| runtime)?,

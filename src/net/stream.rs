@@ -2,7 +2,6 @@
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -97,16 +96,6 @@ macro_rules! forward {
             Stream::Tls(tls) => Pin::new(&mut **tls).$method($($argument),*),
         }
     };
-}
-
-impl AsFd for Stream {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        match self {
-            Stream::Tcp(tcp) => tcp.as_fd(),
-            Stream::Unix(unix) => unix.as_fd(),
-            Stream::Tls(tls) => tls.get_ref().0.0.as_fd(),
-        }
-    }
 }
 
 impl AsyncRead for Stream {

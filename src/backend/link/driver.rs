@@ -1,7 +1,6 @@
 //! The task behind a link: it connects, writes batches, and hands out replies.
 
 use std::future::poll_fn;
-use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,18 +11,14 @@ use futures_util::future::LocalBoxFuture;
 use tokio::io::AsyncWrite;
 use tokio::time::Sleep;
 
+use super::pace::Stopwatch;
 use super::pipeline::Pipeline;
-use super::reply_wait::{self, Flight, Stopwatch};
 use super::{Link, Owner, Purpose};
 use crate::backend::upstream::Connected;
 use crate::buffer::{Buffer, WRITE_TURN};
 use crate::error::{Error, LinkError};
 use crate::net::{Stream, give_way};
 use crate::resp::{Frame, ReplyScanner};
-
-/// A link whose quickest round trip is under this is worth a [`reply_wait`]. On a longer one, the wait would end
-/// by the clock and not by a reply.
-const NEAR: Duration = Duration::from_micros(300);
 
 /// Reads in one turn, after which the sessions get theirs.
 const READS_PER_TURN: usize = 4;
@@ -122,12 +117,8 @@ struct Driver<'a, O: Owner> {
     has_waited: bool,
     /// When the oldest request last got anywhere.
     progress: Instant,
-    /// When a batch went out on an idle link, until its first reply comes.
-    probe: Option<Instant>,
-    near: bool,
     /// Only a shared link has one.
-    flight: Option<Flight>,
-    stopwatch: Stopwatch,
+    stopwatch: Option<Stopwatch>,
     /// One timer serves every request: it is set again only when it has fired.
     timer: Pin<Box<Sleep>>,
     /// The patience with which the timer was set, if it is running.
@@ -136,9 +127,7 @@ struct Driver<'a, O: Owner> {
 
 impl<'a, O: Owner> Driver<'a, O> {
     fn new(link: &'a Link<O>, stream: Stream) -> Self {
-        let socket = (link.purpose == Purpose::Shared).then(|| stream.as_fd().try_clone_to_owned());
         Self {
-            flight: socket.and_then(Result::ok).map(Flight::new),
             link,
             stream,
             pipeline: Pipeline::default(),
@@ -148,9 +137,7 @@ impl<'a, O: Owner> Driver<'a, O> {
             clearing: None,
             has_waited: false,
             progress: Instant::now(),
-            probe: None,
-            near: false,
-            stopwatch: Stopwatch::default(),
+            stopwatch: (link.purpose == Purpose::Shared).then(Stopwatch::default),
             timer: Box::pin(tokio::time::sleep(Duration::ZERO)),
             armed: None,
         }
@@ -170,9 +157,8 @@ impl<'a, O: Owner> Driver<'a, O> {
         }
         let turn = read.and_then(|_| self.write(cx));
         self.link.owner.deliveries_end();
-        if let Some(flight) = &mut self.flight {
-            flight.set_requests(self.pipeline.len());
-            if self.near && !self.pipeline.is_empty() { flight.start(self.progress) } else { flight.end() }
+        if let Some(stopwatch) = &mut self.stopwatch {
+            stopwatch.set_in_flight(self.pipeline.len());
         }
         match turn.and_then(|()| self.check_timeout(cx)) {
             Ok(()) => Poll::Pending,
@@ -201,12 +187,6 @@ impl<'a, O: Owner> Driver<'a, O> {
     fn deliver(&mut self) -> Result<(), Cause> {
         let (link, now) = (self.link, Instant::now());
         self.progress = now;
-        if let Some(sent) = self.probe.take() {
-            self.near |= now - sent < NEAR;
-            if self.near && self.flight.is_some() {
-                reply_wait::note_round_trip(now - sent);
-            }
-        }
         link.owner.deliveries_begin(now);
         let (scanner, pipeline) = (&mut self.scanner, &mut self.pipeline);
         let delivered = self.input.serve(|input| {
@@ -216,7 +196,9 @@ impl<'a, O: Owner> Driver<'a, O> {
         });
         self.pipeline.forget_answered();
         link.settle(self.pipeline.len());
-        self.stopwatch.answered(link.settled.get(), now);
+        if let Some(stopwatch) = &mut self.stopwatch {
+            stopwatch.answered(link.settled.get(), now);
+        }
         delivered
     }
 
@@ -236,12 +218,11 @@ impl<'a, O: Owner> Driver<'a, O> {
         let mut queued = self.link.queued.borrow_mut();
         if self.pipeline.is_empty() {
             self.progress = Instant::now();
-            self.probe = Some(self.progress);
         }
         self.link.admitted.update(|count| count + queued.len() as u64);
-        if self.flight.is_some() {
+        if let Some(stopwatch) = &mut self.stopwatch {
             let now = || if self.pipeline.is_empty() { self.progress } else { Instant::now() };
-            self.stopwatch.sent(self.link.admitted.get(), now);
+            stopwatch.sent(self.link.admitted.get(), now);
         }
         self.pipeline.admit(&mut queued);
     }

@@ -1,8 +1,8 @@
 //! A pipelined connection to a node, as its worker holds it.
 
 mod driver;
+pub mod pace;
 mod pipeline;
-pub mod reply_wait;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
