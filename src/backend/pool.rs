@@ -119,7 +119,7 @@ impl Drop for Loan {
             self.link.set_patience(Some(Duration::ZERO));
             idle.push((self.link.clone(), Instant::now()));
         } else {
-            self.link.close("its client is done with it");
+            self.link.disown();
         }
     }
 }

@@ -46,9 +46,7 @@ pub async fn run<O: Owner>(link: Rc<Link<O>>) {
             link.upstream.suspect();
         }
         if !pipeline.is_empty() && link.purpose != Purpose::Feed {
-            // A client that has left, and whose link was closed for that, has no later commands.
-            let has_successors = link.purpose == Purpose::Shared || !link.is_closed();
-            link.upstream.abandon(id, has_successors && link.carries_commands());
+            link.upstream.abandon(id, link.carries_commands() && !link.is_disowned.get());
         }
         if link.purpose != Purpose::Shared {
             link.close(&cause);
@@ -211,7 +209,8 @@ impl<'a, O: Owner> Driver<'a, O> {
         let Some(clearing) = &mut self.clearing else { return Poll::Ready(Ok(())) };
         let cleared = std::task::ready!(clearing.as_mut().poll(cx));
         self.clearing = None;
-        Poll::Ready(cleared)
+        // The replies that are on their way are still good, and the next of them brings another try.
+        if cleared.is_err() && !self.pipeline.is_empty() { Poll::Pending } else { Poll::Ready(cleared) }
     }
 
     fn admit(&mut self) {

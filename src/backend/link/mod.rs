@@ -68,6 +68,7 @@ pub struct Link<O: Owner> {
     /// The driver must be woken for a new request. Otherwise it is running, or about to.
     asleep: Cell<bool>,
     closed: RefCell<Option<Arc<str>>>,
+    is_disowned: Cell<bool>,
     /// Added to the timeout; `None` waits for ever.
     patience: Cell<Option<Duration>>,
     id: Cell<Option<i64>>,
@@ -91,6 +92,7 @@ impl<O: Owner> Link<O> {
             driver: RefCell::new(Waker::noop().clone()),
             asleep: Cell::new(false),
             closed: RefCell::default(),
+            is_disowned: Cell::new(false),
             patience: Cell::new(Some(Duration::ZERO)),
             id: Cell::new(None),
             in_flight_size: Cell::new(0),
@@ -128,6 +130,12 @@ impl<O: Owner> Link<O> {
     pub fn close(&self, cause: &str) {
         self.closed.borrow_mut().get_or_insert_with(|| cause.into());
         self.driver.borrow().wake_by_ref();
+    }
+
+    /// The same for a link whose client wants no reply, so that no later command has to wait for the node to notice.
+    pub(super) fn disown(&self) {
+        self.is_disowned.set(!self.is_closed());
+        self.close("its client is done with it");
     }
 
     pub fn owner(&self) -> &O {

@@ -42,6 +42,7 @@ fn a_blocked_client_that_cannot_be_recalled_does_not_hold_a_transaction_for_ever
     fleet.wait_until_blocked(1);
     assert_eq!(fleet.client().call("DEL in0 in1"), 0);
     assert!(blocked.read().is_error("UNCERTAIN"));
+    assert_eq!(blocked.pipeline(["RPUSH in0 kept", "LLEN in0"]), [1, 1]);
 }
 
 #[test]

@@ -68,6 +68,28 @@ fn a_link_that_was_open_already_waits_for_the_killing_too() {
 }
 
 #[test]
+fn a_link_that_cannot_do_the_killing_yet_still_delivers_its_replies() {
+    let node = Redis::start();
+    let relay = Relay::to(&node.address());
+    let proxy = Proxy::over([relay.address()]).yaml("workers: 1\ntimeout: 30s").start();
+    let (mut lost, mut earlier, mut later) = (proxy.client(), proxy.client().resp3(), proxy.client().resp3());
+    for client in [&mut lost, &mut earlier] {
+        eventually("the node is served", || client.call("SET slow value") == "OK");
+    }
+    let stalled = relay.on_request("slow", Action::Stall);
+    earlier.send("GET slow");
+    stalled.wait();
+    relay.refuse();
+    relay.on_request("belated", Action::CutAfter);
+    lost.fails("SET key belated", "UNCERTAIN");
+    later.send("SET key later");
+    (0..3).for_each(|_| drop(lost.fails("GET key", "NODEDOWN")));
+    relay.admit();
+    relay.resume();
+    assert_eq!([earlier.read(), later.read()], ["value", "OK"]);
+}
+
+#[test]
 fn a_stranger_who_has_that_links_id_after_a_restart_is_spared() {
     let mut node = Redis::start();
     let relay = Relay::to(&node.address());
