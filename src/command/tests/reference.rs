@@ -9,7 +9,7 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/commands.md");
 const REWRITE: &str = "RINGWAY_REWRITE_DOCS";
 const MARKER: &str =
     "<!-- The rest is generated: RINGWAY_REWRITE_DOCS=1 cargo test --lib command::tests::reference -->\n";
-const KEYED: &str = "Each is atomic. It runs unchanged on the node of its keys or, if those are on several, as one step\n\
+const KEYED: &str = "Each runs unchanged on the node of its keys or, if those are on several,\n\
     [across nodes](transactions.md). One that blocks stalls no other client.";
 const ONE_KEY: &str = "Sent to the key's node";
 const SEVERAL_KEYS: &str = "Run across nodes";
