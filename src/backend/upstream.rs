@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, Semaphore, watch};
 use tokio::time::timeout;
 
 use super::abandoned::{Abandoned, KillError, LinkId};
@@ -14,6 +14,10 @@ use super::{Connector, Control, ControlError, Facts, Handshake, Info, Unfit};
 use crate::error::{LinkError, NotReady};
 use crate::net::{Endpoint, NodeAddress, Stream};
 use crate::resp::{Protocol, Reply};
+
+/// Connections that a node has yet to accept. Its queue for those may hold as few as 128, and one that finds it full is
+/// not tried again for a second.
+const MAX_DIALING: usize = 64;
 
 /// Why no link could be opened.
 #[derive(Debug, thiserror::Error)]
@@ -75,6 +79,7 @@ pub struct Upstream {
     abandoned: Abandoned,
     /// Held by whoever connects only to kill those.
     clearing: Mutex<()>,
+    dialing: Semaphore,
     /// It stands for one of the node's replicas, which is only read.
     is_replica: bool,
 }
@@ -115,6 +120,7 @@ impl Upstream {
             round_trip: AtomicU64::new(0),
             abandoned: Abandoned::default(),
             clearing: Mutex::default(),
+            dialing: Semaphore::new(MAX_DIALING),
             is_replica: false,
         }
     }
@@ -388,7 +394,10 @@ impl Upstream {
 
     /// `None` if the address leads to another process than `incarnation`.
     async fn connect_to(&self, incarnation: u64, handshake: &Handshake) -> Result<Option<Control>, ConnectError> {
+        // If the line does not move, each finds out why for itself.
+        let place = timeout(self.timeout(), self.dialing.acquire()).await;
         let mut control = self.connect(handshake).await?;
+        drop(place);
         if let Some(unfit) = Unfit::from_hello(&control).filter(|_| !self.is_replica) {
             return Err(ConnectError::Unfit(unfit));
         }

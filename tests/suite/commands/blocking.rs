@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::redis::at_least;
 use crate::support::wait::MOMENT;
-use crate::support::{Fleet, Pair, eventually};
+use crate::support::{Fleet, Pair, Redis, eventually};
 
 /// Blocks both sides of `pair` on `command`, then wakes them with `feed` from another connection.
 #[track_caller]
@@ -149,6 +149,22 @@ fn dedicated_links_are_reused() {
         assert_eq!(fleet.client().pipeline(["RPUSH k job", "BLPOP k 0"])[1].texts(), ["k", "job"]);
     }
     assert!(node.counter("total_connections_received") - before < 20);
+}
+
+#[test]
+fn a_crowd_that_blocks_at_once_does_not_overflow_the_nodes_listen_queue() {
+    const CROWD: usize = 400;
+    let nodes = vec![Redis::with(&["--tcp-backlog", "128"])];
+    let fleet = Fleet::over(nodes, |setup| setup.yaml("timeout: 30s\nconnect_timeout: 500ms"));
+    let mut crowd = Vec::from_iter((0..CROWD).map(|_| fleet.client()));
+    crowd[0].ok("SET served yes");
+    fleet.nodes[0].freeze();
+    crowd.iter_mut().for_each(|client| client.send("BLPOP queue 0"));
+    // A connection that finds the queue full times out meanwhile.
+    std::thread::sleep(Duration::from_secs(1));
+    fleet.nodes[0].thaw();
+    fleet.client().call(format!("RPUSH queue{}", " job".repeat(CROWD)));
+    crowd.iter_mut().for_each(|client| assert_eq!(client.read().texts(), ["queue", "job"]));
 }
 
 #[test]
