@@ -14,12 +14,12 @@ use tokio::sync::Semaphore;
 const TURNS: usize = 2;
 /// A turn is this part of the key's queue, within these bounds. A shorter one would leave the node idle between two.
 const TURNS_PER_QUEUE: u32 = 32;
-const TURN_BOUNDS: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(2));
+const TURN_BOUNDS: (Duration, Duration) = (Duration::from_micros(150), Duration::from_millis(2));
 /// Where the way to the node is slow, a turn grows to this part of a lap. With a half it would not stop.
-const LAP_SHARE: f32 = 0.3;
+const LAP_SHARE: f32 = 0.25;
 /// A key is shielded when it takes this share of its node's time, with so much work and so many commands queueing.
 const MIN_LOAD: f64 = 0.1;
-const MIN_QUEUE: Duration = Duration::from_millis(2);
+const MIN_QUEUE: Duration = Duration::from_millis(1);
 const MIN_QUEUED_COMMANDS: f64 = 3.0;
 /// The shield stays until the queue has been under this part of that for `CALM`.
 const CALM_SHARE: u32 = 4;
@@ -241,7 +241,8 @@ mod tests {
             ([2000, 1, 40_000], false, "a victim of another"),
             ([1000, 1000, 1000], false, "one client, with nothing queueing"),
             ([300_000, 1, 1000], false, "busy, with a short queue"),
-            ([1_500_000, 3, 1500], false, "the same, and timed too high"),
+            ([1_500_000, 3, 750], false, "the same, and timed too high"),
+            ([2_000_000, 1, 1900], true, "a fast node, whose queue is never longer"),
         ] {
             let (shield, mut now) = with_a_suspect();
             assert_eq!(hear(&shield, &mut now, figures).is_some(), is_shielded, "{what}");
