@@ -37,7 +37,8 @@ struct Pool {
 }
 
 thread_local! {
-    static POOLS: RefCell<[Pool; SIZES.len()]> = const { RefCell::new([const { Pool { free: Vec::new(), unused: 0 } }; SIZES.len()]) };
+    static POOLS: RefCell<[Pool; SIZES.len()]> =
+        const { RefCell::new([const { Pool { free: Vec::new(), unused: 0 } }; SIZES.len()]) };
     /// The large buffer that is being served. A chain may keep a part of it instead of a copy.
     static LENT: RefCell<Option<Rc<Buffer>>> = const { RefCell::new(None) };
 }

@@ -4,6 +4,7 @@
 //! trimmed or deleted. So a copy gets a placeholder for each such entry, keeps every entry until its groups have been
 //! written, and only then deletes what the original has lost.
 
+use crate::resp::requests::keyed;
 use crate::resp::{Frame, OwnedRequest, Request};
 
 /// What `XCFGSET`'s two settings are unless somebody changes them.
@@ -17,8 +18,12 @@ impl Write {
         Self(name, rest.iter().map(|word| word.to_vec()).collect())
     }
 
+    pub fn words<'a>(&'a self, key: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        keyed(self.0, key, self.1.iter().map(Vec::as_slice))
+    }
+
     pub fn on(&self, key: &[u8]) -> OwnedRequest {
-        OwnedRequest::new(self.0.split(' ').map(str::as_bytes).chain([key]).chain(self.1.iter().map(Vec::as_slice)))
+        OwnedRequest::new(self.words(key))
     }
 }
 

@@ -26,3 +26,12 @@ pub fn transaction(commands: &[Vec<u8>]) -> Vec<u8> {
     bytes.extend_from_slice(EXEC);
     bytes
 }
+
+/// The words of `command key rest...`, where the command may have a subcommand.
+pub fn keyed<'a>(
+    command: &'a str,
+    key: &'a [u8],
+    rest: impl Iterator<Item = &'a [u8]>,
+) -> impl Iterator<Item = &'a [u8]> {
+    command.split(' ').map(str::as_bytes).chain([key]).chain(rest)
+}

@@ -37,7 +37,7 @@ impl Rebuild {
     }
 
     pub fn sends(&self, key: &[u8], send: impl Fn(&[&[u8]]) -> Send) -> Vec<Send> {
-        self.0.iter().map(|write| send(&Vec::from_iter(write.on(key).view().args()))).collect()
+        self.0.iter().map(|write| send(&Vec::from_iter(write.words(key)))).collect()
     }
 
     fn add(&mut self, name: &'static str, rest: &[&[u8]]) {

@@ -6,6 +6,7 @@ use tokio::sync::{Mutex, oneshot};
 
 use crate::migrate::connection::Connection;
 use crate::migrate::error::Error;
+use crate::resp::requests::keyed;
 use crate::resp::{OwnedRequest, Reply};
 
 pub struct Pipeline {
@@ -76,7 +77,7 @@ async fn exchange(connection: &mut Connection, batch: Vec<Waiting>) -> Result<()
 
 /// The request that is spelled by the words of `command`, then `key`, then `rest`.
 pub fn request(command: &str, key: &[u8], rest: &[&[u8]]) -> OwnedRequest {
-    OwnedRequest::new(command.split(' ').map(str::as_bytes).chain([key]).chain(rest.iter().copied()))
+    OwnedRequest::new(keyed(command, key, rest.iter().copied()))
 }
 
 /// Runs up to `limit` of the jobs at a time. The results come in any order.
